@@ -1,0 +1,75 @@
+package link
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"time"
+
+	"github.com/hashicorp/yamux"
+
+	"nightgrid/internal/wire"
+)
+
+// Protocol is the ALPN name that tells a node from a browser on the head's port.
+const Protocol = "nightgrid"
+
+// Patience bounds a handshake, and the wait for an Answer.
+const Patience = 10 * time.Second
+
+// RefusedError is the head's no. Asking again will not change it.
+type RefusedError struct{ Reason string }
+
+func (e *RefusedError) Error() string { return "the head refused: " + e.Reason }
+
+// Dial connects to the head that issued the token. Without a certificate, the
+// connection is good only for an Enrolment.
+func Dial(ctx context.Context, token Token, certificate ...tls.Certificate) (net.Conn, error) {
+	dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: Patience}, Config: &tls.Config{
+		MinVersion: tls.VersionTLS13, NextProtos: []string{Protocol}, Certificates: certificate,
+		CurvePreferences: []tls.CurveID{tls.X25519},
+		// The key is pinned instead, because a PC's clock may be years off.
+		InsecureSkipVerify: true, //nolint:gosec // see VerifyConnection
+		VerifyConnection: func(state tls.ConnectionState) error {
+			if sha256.Sum256(state.PeerCertificates[0].RawSubjectPublicKeyInfo) != token.Head {
+				return errors.New("the server there is not the head that made the token")
+			}
+			return nil
+		},
+	}}
+	var failures error
+	for _, address := range token.Addresses {
+		conn, err := dialer.DialContext(ctx, "tcp", address)
+		if err == nil {
+			return conn, nil
+		}
+		failures = errors.Join(failures, err)
+	}
+	return nil, failures
+}
+
+// Ask sends an Enrolment or an Open, and waits for the Answer.
+func Ask[T Enrolment | Open](conn net.Conn, question T) (Answer, error) {
+	if err := errors.Join(conn.SetDeadline(time.Now().Add(Patience)), wire.Send(conn, question, nil)); err != nil {
+		return Answer{}, err
+	}
+	answer, _, err := wire.Receive[Answer](conn)
+	if err == nil && answer.Refusal != "" {
+		err = &RefusedError{answer.Refusal}
+	}
+	return answer, errors.Join(err, conn.SetDeadline(time.Time{}))
+}
+
+// Multiplexing configures both ends of a node's connection.
+func Multiplexing() *yamux.Config {
+	config := yamux.DefaultConfig()
+	config.EnableKeepAlive = false // the heartbeat does that
+	config.ConnectionWriteTimeout = Lease
+	config.MaxStreamWindowSize = 1 << 20
+	config.StreamCloseTimeout = time.Minute
+	config.LogOutput = io.Discard
+	return config
+}

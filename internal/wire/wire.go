@@ -1,0 +1,69 @@
+// Package wire encodes what Nightgrid's processes store and send to one
+// another: CBOR values, framed, with bulk data beside the value so that it is
+// never re-encoded.
+package wire
+
+import (
+	"encoding/binary"
+	"fmt"
+	"io"
+
+	"github.com/fxamacker/cbor/v2"
+)
+
+// MaxFrame bounds one value with its data. The largest real one is a job's
+// arguments and environment, which the API holds to half of this.
+const MaxFrame = 8 << 20
+
+const headerSize = 8
+
+// File names and arguments are bytes, not always UTF-8, and a job's record can
+// hold a million tasks.
+var decoding, _ = cbor.DecOptions{UTF8: cbor.UTF8DecodeInvalid, MaxArrayElements: 1 << 24, MaxMapPairs: 1 << 24}.DecMode()
+
+var encoding, _ = cbor.EncOptions{Time: cbor.TimeRFC3339Nano}.EncMode()
+
+// Marshal encodes one value.
+func Marshal[T any](value T) ([]byte, error) { return encoding.Marshal(value) }
+
+// Unmarshal decodes what Marshal wrote.
+func Unmarshal[T any](data []byte) (T, error) {
+	var value T
+	err := decoding.Unmarshal(data, &value)
+	return value, err
+}
+
+// Send writes one frame with a single Write.
+func Send[T any](w io.Writer, value T, data []byte) error {
+	encoded, err := Marshal(value)
+	if err != nil {
+		return err
+	}
+	frame := make([]byte, 0, headerSize+len(encoded)+len(data))
+	frame = binary.BigEndian.AppendUint32(frame, uint32(len(encoded)))
+	frame = binary.BigEndian.AppendUint32(frame, uint32(len(data)))
+	_, err = w.Write(append(append(frame, encoded...), data...))
+	return err
+}
+
+// Receive reads one frame of at most MaxFrame bytes, and nothing beyond it.
+func Receive[T any](r io.Reader) (T, []byte, error) { return ReceiveAtMost[T](r, MaxFrame) }
+
+// ReceiveAtMost is Receive with a tighter bound, for peers not yet trusted.
+func ReceiveAtMost[T any](r io.Reader, limit int) (value T, data []byte, err error) {
+	var header [headerSize]byte
+	if _, err := io.ReadFull(r, header[:]); err != nil {
+		return value, nil, err
+	}
+	valueSize := int64(binary.BigEndian.Uint32(header[:]))
+	size := valueSize + int64(binary.BigEndian.Uint32(header[4:]))
+	if size > int64(limit) {
+		return value, nil, fmt.Errorf("a message of %d bytes is over the limit of %d", size, limit)
+	}
+	body := make([]byte, size)
+	if _, err := io.ReadFull(r, body); err != nil {
+		return value, nil, err
+	}
+	value, err = Unmarshal[T](body[:valueSize])
+	return value, body[valueSize:], err
+}
