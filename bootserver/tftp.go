@@ -1,0 +1,80 @@
+package bootserver
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/pin/tftp/v3"
+)
+
+const (
+	tftpPort = 69
+	// blockSize fills an Ethernet frame. The library's own cap is 4 bytes over.
+	blockSize = 1468
+	// The library would wait 5 s for each lost packet.
+	tftpTimeout  = 250 * time.Millisecond
+	tftpRetries  = 40
+	maxTransfers = 1024
+)
+
+func (s *Server) startTFTP(ctx context.Context, network *Network) error {
+	conn, err := listen(ctx, "TFTP", "", netip.AddrPortFrom(network.Address, tftpPort))
+	if err != nil {
+		return err
+	}
+	s.serveTFTP(conn, network.Address)
+	return nil
+}
+
+func (s *Server) serveTFTP(conn net.PacketConn, local netip.Addr) {
+	slots := make(chan struct{}, maxTransfers)
+	server := tftp.NewServer(func(name string, to io.ReaderFrom) error {
+		select {
+		case slots <- struct{}{}:
+			defer func() { <-slots }()
+			return s.sendTFTP(name, to, local)
+		default:
+			return errors.New("too many transfers")
+		}
+	}, nil)
+	server.SetBlockSize(blockSize)
+	server.SetTimeout(tftpTimeout)
+	server.SetRetries(tftpRetries)
+	server.SetBackoff(func(int) time.Duration { return 0 })
+	s.closers = append(s.closers, func() {
+		conn.Close()
+		server.Shutdown()
+	})
+	s.serving.Go(func() { _ = server.Serve(conn) }) // it fails only for an address that is no IP
+}
+
+func (s *Server) sendTFTP(name string, to io.ReaderFrom, local netip.Addr) error {
+	transfer, ok := to.(tftp.OutgoingTransfer)
+	if !ok {
+		return fs.ErrInvalid
+	}
+	file, err := s.open(name, new(transfer.RemoteAddr()).AddrPort().Addr().Unmap(), local)
+	if err != nil {
+		return fs.ErrNotExist // the text reaches the client, so it names no path
+	}
+	defer file.close()
+	transfer.SetSize(file.size)
+	// Firmware asks for the size, aborts, and asks again. That is no failure.
+	if _, err := to.ReadFrom(bufio.NewReaderSize(file, 64<<10)); err != nil {
+		return err
+	}
+	s.sent(file)
+	return nil
+}
+
+func (s *Server) sent(file *content) {
+	if file.sent.Stage != "" {
+		s.Policy.Observe(file.sent)
+	}
+}
