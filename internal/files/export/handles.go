@@ -1,0 +1,130 @@
+package export
+
+import (
+	"errors"
+	"io"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"nightgrid/internal/files"
+)
+
+// maxHandles keeps one job from using up the descriptors of its owner's others.
+const maxHandles = 16384
+
+type openFile struct {
+	*os.File
+	inode    files.Inode
+	private  bool
+	writable bool
+}
+
+func (s *session) open(r *files.Request) error {
+	if len(s.handles) >= maxHandles {
+		return unix.EMFILE
+	}
+	locate := s.find
+	if r.Modifies() {
+		locate = s.findToChange
+	}
+	at, err := locate(r.Path)
+	if err != nil {
+		return err
+	}
+	file, attr, err := at.openRegular(int(r.Flags&files.OpenFlags), r.Mode&plainModes)
+	switch {
+	case errors.Is(err, unix.ENOENT) && r.Inode != (files.Inode{}):
+		return unix.ESTALE // so that O_CREAT gets its turn
+	case err != nil:
+		return err
+	case s.stale(r, attr):
+		file.Close()
+		return unix.ESTALE
+	}
+	s.release(r.Handle)
+	s.handles[r.Handle] = &openFile{File: file, inode: attr.Inode, private: at.root == s.scratch, writable: r.Modifies()}
+	s.reply.Attr = attr
+	if r.Flags&unix.O_TRUNC != 0 {
+		return s.ledger.truncated(attr.Inode)
+	}
+	return nil
+}
+
+// handle finds an open file, and opens it again if an earlier stream held it.
+func (s *session) handle(r *files.Request) (*openFile, error) {
+	if file := s.handles[r.Handle]; file != nil {
+		return file, nil
+	}
+	again := *r
+	again.Op, again.Flags = files.Open, r.Flags&(unix.O_ACCMODE|unix.O_APPEND)
+	if err := s.open(&again); err != nil {
+		return nil, err
+	}
+	return s.handles[r.Handle], nil
+}
+
+func (s *session) openByInode(r *files.Request) *openFile {
+	usable := func(file *openFile) bool {
+		// The head's own copy of a private file must never be changed.
+		return file.inode == r.Inode && (!r.Modifies() || file.writable || s.zone(r.Path) == shared)
+	}
+	if file := s.handles[r.Handle]; file != nil && (file.writable || usable(file)) {
+		return file
+	}
+	if r.Path == "" {
+		for _, file := range s.handles {
+			if usable(file) {
+				return file
+			}
+		}
+	}
+	return nil
+}
+
+func (s *session) release(handle files.Handle) {
+	file := s.handles[handle]
+	if file == nil {
+		return
+	}
+	for key, lock := range s.locks {
+		if lock.through == handle {
+			lock.Close()
+			delete(s.locks, key)
+		}
+	}
+	file.Close()
+	delete(s.handles, handle)
+}
+
+func read(file *os.File, r *files.Request) ([]byte, error) {
+	buffer := make([]byte, min(r.Size, files.MaxData))
+	n, err := file.ReadAt(buffer, r.Offset)
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return buffer[:n], err
+}
+
+func (s *session) write(r *files.Request, data []byte) error {
+	file, err := s.handle(r)
+	if err != nil {
+		return err
+	}
+	if file.private {
+		if err := s.spendPrivate(int64(len(data))); err != nil {
+			return err
+		}
+	}
+	var n int
+	switch {
+	case r.Flags&unix.O_APPEND == 0:
+		n, err = unix.Pwrite(descriptor(file.File), data, r.Offset)
+	case file.private:
+		n, err = unix.Write(descriptor(file.File), data)
+	default:
+		n, err = s.ledger.append(file, r.Path, data)
+	}
+	s.reply.Written = uint32(max(n, 0))
+	return err
+}

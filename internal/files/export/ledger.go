@@ -1,0 +1,252 @@
+package export
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"nightgrid/internal/files"
+	"nightgrid/internal/wire"
+)
+
+// ledger is a task's record of what must not happen twice: the last request
+// that was not repeatable, and what its attempts appended to which files. It
+// outlives streams and the head's process.
+//
+// The file is a block for the last reply, then one extent and path per file.
+// Its lock keeps a stale stream from writing once a newer one has begun.
+type ledger struct {
+	file    *os.File
+	appends *os.File // locked shared to append, exclusively to take back
+	attempt int
+	last    lastReply
+	entries []*entry
+	current map[files.Inode]*entry // this attempt's
+	size    int64
+}
+
+const (
+	ledgerName = "ledger"
+	replyBlock = 1024
+)
+
+type lastReply struct {
+	Attempt int         `cbor:"1,keyasint"`
+	Serial  uint64      `cbor:"2,keyasint"`
+	Reply   files.Reply `cbor:"3,keyasint"`
+}
+
+// extent covers an attempt's appends to one file. Others wrote in between if
+// End - Start exceeds Bytes.
+type extent struct {
+	Attempt           int64
+	Inode             files.Inode
+	Start, End, Bytes int64
+	PathSize          int64
+}
+
+type entry struct {
+	extent
+	path   string
+	offset int64 // in the ledger
+}
+
+func (s *session) openLedger() (err error) {
+	if s.ledger != nil {
+		return nil
+	}
+	at := place{s.scratch, path.Join(taskDir(s.view.Attempt), ledgerName)}
+	if err := at.parent().mkdirAll(); err != nil {
+		return err
+	}
+	l := &ledger{attempt: s.view.Attempt.Number, current: map[files.Inode]*entry{}, size: replyBlock}
+	defer func() {
+		if err != nil {
+			l.close()
+		}
+	}()
+	if l.appends, err = (place{s.scratch, "."}).open(unix.O_RDONLY|unix.O_DIRECTORY, 0); err != nil {
+		return err
+	}
+	if l.file, err = at.open(unix.O_RDWR|unix.O_CREAT, 0o600); err != nil {
+		return err
+	}
+	if err := flock(l.file, unix.LOCK_EX); err != nil {
+		return err
+	}
+	content, err := io.ReadAll(l.file)
+	if err != nil {
+		return err
+	}
+	l.parse(content)
+	s.ledger = l
+	return nil
+}
+
+func flock(file *os.File, how int) error {
+	for {
+		if err := unix.Flock(descriptor(file), how); !errors.Is(err, unix.EINTR) {
+			return err
+		}
+	}
+}
+
+func (l *ledger) close() { wire.CloseAll(l.file, l.appends) }
+
+// parse stops at a torn entry, which can only be the last.
+func (l *ledger) parse(content []byte) {
+	l.last, _, _ = wire.ReceiveAtMost[lastReply](bytes.NewReader(content), replyBlock)
+	for l.size < int64(len(content)) {
+		e := &entry{offset: l.size}
+		n, err := binary.Decode(content[l.size:], binary.LittleEndian, &e.extent)
+		rest := content[l.size+int64(n):]
+		if err != nil || e.PathSize <= 0 || e.PathSize > int64(len(rest)) {
+			return
+		}
+		e.path = string(rest[:e.PathSize])
+		l.add(e)
+	}
+}
+
+func (l *ledger) add(e *entry) {
+	l.entries = append(l.entries, e)
+	l.size += int64(binary.Size(e.extent)) + e.PathSize
+	if e.Attempt == int64(l.attempt) {
+		l.current[e.Inode] = e
+	}
+}
+
+func (l *ledger) store(e *entry) error {
+	record, err := binary.Append(nil, binary.LittleEndian, e.extent)
+	if err == nil {
+		_, err = l.file.WriteAt(append(record, e.path...), e.offset)
+	}
+	return err
+}
+
+func (l *ledger) replyTo(serial uint64) (files.Reply, bool) {
+	return l.last.Reply, l.last.Attempt == l.attempt && l.last.Serial == serial
+}
+
+func (l *ledger) remember(serial uint64, reply files.Reply) error {
+	reply.Hidden, reply.Private = "", "" // paths would overflow the block
+	l.last = lastReply{l.attempt, serial, reply}
+	return wire.Send(io.NewOffsetWriter(l.file, 0), l.last, nil)
+}
+
+// append writes to the end of a file and records where the bytes went.
+func (l *ledger) append(file *openFile, name string, data []byte) (int, error) {
+	if err := flock(l.appends, unix.LOCK_SH); err != nil {
+		return 0, err
+	}
+	n, err := unix.Write(descriptor(file.File), data)
+	if err = errors.Join(err, flock(l.appends, unix.LOCK_UN)); err != nil || name == "" {
+		return n, err
+	}
+	end, err := file.Seek(0, io.SeekCurrent)
+	if err != nil {
+		return n, err
+	}
+	e, known := l.current[file.inode]
+	if !known {
+		e = &entry{extent{Attempt: int64(l.attempt), Inode: file.inode, PathSize: int64(len(name))}, name, l.size}
+		l.add(e)
+	}
+	if e.Bytes == 0 {
+		e.Start = end - int64(n)
+	}
+	e.End, e.Bytes = end, e.Bytes+int64(n)
+	if err := l.store(e); err != nil || known {
+		return n, err
+	}
+	// After a power cut on the head, the file must at least be known.
+	return n, l.file.Sync()
+}
+
+// truncated forgets the appends to a file that the attempt has since cut.
+func (l *ledger) truncated(inode files.Inode) error {
+	e := l.current[inode]
+	if e == nil {
+		return nil
+	}
+	e.Bytes = 0
+	return l.store(e)
+}
+
+// rollBack takes back what lost attempts appended, so that this one does not
+// double it. If others have written after it, nothing is touched and the reply
+// names the file.
+func (s *session) rollBack() error {
+	l := s.ledger
+	if err := flock(l.appends, unix.LOCK_EX); err != nil {
+		return err
+	}
+	defer flock(l.appends, unix.LOCK_UN) //nolint:errcheck // closing unlocks too
+
+	var tails []*entry
+	for _, e := range l.entries {
+		if e.Bytes == 0 || e.Attempt <= int64(s.view.Retried) || e.Attempt >= int64(l.attempt) || s.zone(e.path) != shared {
+			continue
+		}
+		attr, err := place{s.root, e.path}.stat()
+		if gone(err) || err == nil && (attr.Inode != e.Inode || int64(attr.Size) <= e.Start) {
+			continue
+		}
+		if err != nil || int64(attr.Size) != e.End || e.End-e.Start != e.Bytes {
+			s.reply.Text = e.path
+			return unix.EBUSY
+		}
+		tails = append(tails, e)
+	}
+	var kept []string
+	for _, e := range tails {
+		aside, err := s.setAside(e)
+		if err != nil {
+			s.reply.Text = e.path
+			return err
+		}
+		kept = append(kept, aside)
+	}
+	const named = 3
+	if s.reply.Text = strings.Join(kept[:min(len(kept), named)], ", "); len(kept) > named {
+		s.reply.Text += fmt.Sprintf(" and %d more", len(kept)-named)
+	}
+	return nil
+}
+
+// setAside moves an entry's bytes to a dot file beside the file they were in.
+func (s *session) setAside(e *entry) (string, error) {
+	file, attr, err := place{s.root, e.path}.openRegular(unix.O_RDWR, 0)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	attempt := s.view.Attempt
+	attempt.Number = int(e.Attempt)
+	aside := place{s.root, path.Join(path.Dir(e.path), fmt.Sprintf(".%.200s.lost-%v", path.Base(e.path), attempt))}
+	if err := aside.remove(0); err != nil && !gone(err) {
+		return "", err
+	}
+	if err := writeNew(aside, io.NewSectionReader(file, e.Start, e.Bytes), attr); err != nil {
+		return "", err
+	}
+	if err := syncPlace(aside, (*os.File).Sync); err != nil {
+		return "", err
+	}
+	// The lock holds back jobs only, not programs on the head.
+	if attr, err = stat(file); err != nil || int64(attr.Size) != e.End {
+		return "", unix.EBUSY
+	}
+	if err := errors.Join(file.Truncate(e.Start), file.Sync()); err != nil {
+		return "", err
+	}
+	e.Bytes = 0
+	return aside.path, s.ledger.store(e)
+}

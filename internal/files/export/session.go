@@ -1,0 +1,239 @@
+package export
+
+import (
+	"bufio"
+	"hash/fnv"
+	"io"
+	"os"
+	"path"
+
+	"golang.org/x/sys/unix"
+
+	"nightgrid/internal/files"
+	"nightgrid/internal/wire"
+)
+
+// Server is what the streams of one helper share.
+type Server struct {
+	root    *os.File
+	scratch *os.File // ledgers and private files; nil for the host image
+	image   *imageFiles
+}
+
+// NewServer serves one user's attempts, with a directory of that user's for
+// their records.
+func NewServer(scratch *os.File) (*Server, error) {
+	root, err := os.Open("/")
+	return &Server{root: root, scratch: scratch}, err
+}
+
+// session serves one stream, a request at a time.
+type session struct {
+	*Server
+	view    View
+	secrets []string
+	reply   files.Reply
+
+	handles map[files.Handle]*openFile
+	locks   map[lockKey]*ownerLock
+	listing listing
+	ledger  *ledger
+	dirty   map[string]struct{} // to sync; nil once there are too many to track
+
+	removed        treeSet // private paths that no longer show the head's file
+	privateWritten int64
+}
+
+// Serve answers requests until the stream ends.
+func (server *Server) Serve(stream io.ReadWriter, view View) {
+	s := &session{
+		Server: server, view: view, secrets: view.hideSecrets(),
+		handles: map[files.Handle]*openFile{}, locks: map[lockKey]*ownerLock{}, dirty: map[string]struct{}{},
+		removed: treeSet{},
+	}
+	defer s.close()
+	if !view.Image {
+		s.loadRemoved()
+	}
+	requests := bufio.NewReader(stream)
+	for {
+		request, data, err := wire.ReceiveAtMost[files.Request](requests, 2*files.MaxData)
+		if err != nil {
+			return
+		}
+		s.reply = files.Reply{}
+		data, err = s.answer(&request, data)
+		if err != nil {
+			s.reply.Errno = errno(err)
+		}
+		if wire.Send(stream, &s.reply, data) != nil {
+			return
+		}
+	}
+}
+
+func (s *session) close() {
+	for handle := range s.handles {
+		s.release(handle)
+	}
+	if s.ledger != nil {
+		s.ledger.close()
+	}
+}
+
+func (s *session) answer(r *files.Request, data []byte) ([]byte, error) {
+	switch {
+	case s.view.Image:
+		return s.answerImage(r)
+	case r.Op == files.Read:
+		file, err := s.handle(r)
+		if err != nil {
+			return nil, err
+		}
+		return read(file.File, r)
+	case !r.Modifies():
+		return nil, s.inspect(r)
+	}
+	if err := s.openLedger(); err != nil {
+		return nil, err
+	}
+	if r.Serial == 0 {
+		return nil, s.modify(r, data)
+	}
+	if reply, done := s.ledger.replyTo(r.Serial); done {
+		s.reply = reply
+		return nil, nil
+	}
+	s.reply.Errno = errno(s.modify(r, data))
+	return nil, s.ledger.remember(r.Serial, s.reply)
+}
+
+// inspect answers the requests that change no file.
+func (s *session) inspect(r *files.Request) (err error) {
+	switch r.Op {
+	case files.Stat:
+		s.reply.Attr, err = s.stat(r)
+	case files.Readlink:
+		var at place
+		if at, err = s.find(r.Path); err == nil {
+			s.reply.Text, err = at.readlink()
+		}
+	case files.ReadDir:
+		err = s.readDir(r)
+	case files.Access:
+		err = s.withTarget(r, s.find, func(file *os.File) error {
+			return unix.Faccessat(unix.AT_FDCWD, procPath(file), r.Mode, 0)
+		})
+	case files.StatFS:
+		err = s.withTarget(r, s.find, s.statFS)
+	case files.Open:
+		err = s.open(r)
+	case files.Release:
+		s.release(r.Handle)
+	case files.Fsync:
+		err = s.fsync(r)
+	case files.SetLock, files.TestLock:
+		err = s.lock(r)
+	case files.Sync:
+		err = s.syncAll(r.Flags != 0)
+	default:
+		err = unix.ENOSYS
+	}
+	return err
+}
+
+// find gives the place to read name from.
+func (s *session) find(name string) (place, error) {
+	head := place{s.root, name}
+	switch s.zone(name) {
+	case shared:
+		return head, nil
+	case private:
+		if own := s.privatePlace(name); own.exists() {
+			return own, nil
+		}
+		if s.showsThrough(name) {
+			return head, nil
+		}
+	case above:
+		return place{}, unix.EACCES
+	case outside:
+		if name == "" {
+			return place{}, unix.ESTALE
+		}
+	}
+	if path.Clean(name) == name && files.WithinAny(name, s.view.Exports) && !s.removed.holds(name) && head.exists() {
+		s.reply.Hidden = name
+	}
+	return place{}, unix.ENOENT
+}
+
+func (s *session) stat(r *files.Request) (attr *files.Attr, err error) {
+	switch s.zone(r.Path) {
+	case above:
+		return madeUp(r.Path, unix.S_IFDIR|0o755), nil
+	case private:
+		// A directory keeps its identity when it gets a private twin, or a
+		// process inside it would lose its working directory.
+		if attr, err := (place{s.root, r.Path}).stat(); err == nil && isDir(attr) && s.showsThrough(r.Path) {
+			return attr, nil
+		}
+	case outside, shared:
+	}
+	err = s.withTarget(r, s.find, func(file *os.File) (err error) {
+		attr, err = stat(file)
+		return err
+	})
+	return attr, err
+}
+
+// madeUp describes a file that stands for none on the head.
+func madeUp(name string, mode uint32) *files.Attr {
+	hash := fnv.New64a()
+	hash.Write([]byte(name))
+	return &files.Attr{Inode: files.Inode{Number: hash.Sum64() >> 1}, Mode: mode, Links: 1}
+}
+
+// withTarget calls use with the file that a request is about: an open one if it
+// can, since that may have lost its name.
+func (s *session) withTarget(r *files.Request, locate func(string) (place, error), use func(*os.File) error) error {
+	if file := s.openByInode(r); file != nil {
+		return use(file.File)
+	}
+	at, err := locate(r.Path)
+	var file *os.File
+	if err == nil {
+		file, err = at.open(unix.O_PATH, 0)
+	}
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if r.Inode != (files.Inode{}) {
+		attr, err := stat(file)
+		if err != nil {
+			return err
+		}
+		if s.stale(r, attr) {
+			return unix.ESTALE
+		}
+	}
+	return use(file)
+}
+
+// stale reports whether another file has taken the name. A private copy is a
+// new inode, but to the job it is the same file.
+func (s *session) stale(r *files.Request, attr *files.Attr) bool {
+	return r.Inode != (files.Inode{}) && r.Inode != attr.Inode && s.zone(r.Path) != private
+}
+
+func (s *session) statFS(file *os.File) error {
+	var st unix.Statfs_t
+	if err := unix.Fstatfs(descriptor(file), &st); err != nil {
+		return err
+	}
+	s.reply.Space = &files.Space{
+		Blocks: st.Blocks, Free: st.Bfree, Available: st.Bavail, Files: st.Files, FreeFiles: st.Ffree, BlockSize: uint32(st.Bsize),
+	}
+	return nil
+}

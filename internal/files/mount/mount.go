@@ -1,0 +1,116 @@
+package mount
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fs"
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// briefly is how long another machine's change to a name or size can go
+	// unseen. Opening a file always asks the head.
+	briefly = time.Second
+	// long bounds the same for the host image where inotify is blind, as on NFS.
+	long = time.Minute
+
+	maxTransfer = 128 << 10
+)
+
+// Mount is one FUSE file system, whose root is the head's. It is served until
+// the last reference to it is gone.
+type Mount struct {
+	image  bool
+	client atomic.Pointer[Client]
+}
+
+// Use sends the mount's further requests through client.
+func (m *Mount) Use(client *Client) { m.client.Store(client) }
+
+// Files makes a mount for a job's own files, and returns it attached nowhere.
+func Files(client *Client) (*Mount, *os.File, error) {
+	m := &Mount{}
+	m.Use(client)
+	tree, err := m.serve()
+	return m, tree, err
+}
+
+// Image makes a read-only mount of the host image, attached nowhere. It closes
+// client when the mount is gone.
+func Image(client *Client) (*os.File, error) {
+	m := &Mount{image: true}
+	m.Use(client)
+	return m.serve()
+}
+
+func (m *Mount) serve() (*os.File, error) {
+	device, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("open /dev/fuse: %w", err)
+	}
+	tree, err := m.create(device)
+	if err != nil {
+		unix.Close(device)
+		return nil, fmt.Errorf("mount FUSE: %w", err)
+	}
+	options := &fs.Options{
+		NullPermissions: true,
+		MountOptions: fuse.MountOptions{
+			MaxWrite: maxTransfer, MaxBackground: 16, DisableXAttrs: true, DisableReadDirPlus: true, DisableSplice: true,
+			EnableLocks: !m.image, EnableSymlinkCaching: true,
+		},
+	}
+	if m.image {
+		options.NegativeTimeout = new(briefly)
+	}
+	raw := fs.NewNodeFS(&node{mount: m}, options)
+	if !m.image {
+		raw = unlockOnClose{raw}
+	}
+	server, err := fuse.NewServer(raw, "/dev/fd/"+strconv.Itoa(device), &options.MountOptions)
+	if err != nil {
+		tree.Close()
+		return nil, fmt.Errorf("serve FUSE: %w", err)
+	}
+	go func() {
+		server.Serve()
+		m.client.Load().Close()
+	}()
+	return tree, nil
+}
+
+func (m *Mount) create(device int) (*os.File, error) {
+	context, err := unix.Fsopen("fuse", unix.FSOPEN_CLOEXEC)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(context)
+	for _, option := range [][2]string{
+		{"source", "nightgrid"}, {"fd", strconv.Itoa(device)}, {"rootmode", "40000"},
+		{"user_id", "0"}, {"group_id", "0"}, {"max_read", strconv.Itoa(maxTransfer)},
+	} {
+		err = errors.Join(err, unix.FsconfigSetString(context, option[0], option[1]))
+	}
+	err = errors.Join(err, unix.FsconfigSetFlag(context, "allow_other"))
+	attributes := unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV | unix.MOUNT_ATTR_NOATIME
+	if m.image {
+		// Opens of the image never reach us, so the kernel checks the modes.
+		// For a job's own files the head does, which knows the ACLs.
+		err = errors.Join(err, unix.FsconfigSetFlag(context, "default_permissions"))
+		attributes |= unix.MOUNT_ATTR_RDONLY
+	}
+	if err = errors.Join(err, unix.FsconfigCreate(context)); err != nil {
+		return nil, err
+	}
+	fd, err := unix.Fsmount(context, unix.FSMOUNT_CLOEXEC, attributes)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), "mount"), nil
+}

@@ -1,0 +1,206 @@
+package mount
+
+import (
+	"context"
+	"path"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fs"
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"nightgrid/internal/files"
+)
+
+// node is one file of any kind. This file has its names and attributes.
+type node struct {
+	fs.Inode
+	mount  *Mount
+	inode  files.Inode
+	cached atomic.Pointer[files.Attr] // the version in the kernel's page cache
+}
+
+// path is empty once the file has been unlinked.
+func (n *node) path() string {
+	name := ""
+	for at := n.EmbeddedInode(); !at.IsRoot(); {
+		base, parent := at.Parent()
+		if parent == nil {
+			return ""
+		}
+		name, at = "/"+base+name, parent
+	}
+	return path.Join("/", name)
+}
+
+func (n *node) child(name string) string {
+	dir := n.path()
+	if dir == "" {
+		return ""
+	}
+	return path.Join(dir, name)
+}
+
+// request starts a request about n, through f if that is an open file.
+func (n *node) request(op files.Op, f fs.FileHandle) (*Client, files.Request) {
+	request := files.Request{Op: op, Path: n.path(), Inode: n.inode}
+	if open, ok := f.(*handle); ok {
+		request.Handle, request.Flags = open.id, open.flags
+		return open.client, request
+	}
+	return n.mount.client.Load(), request
+}
+
+func (n *node) ask(request files.Request) files.Reply { return n.mount.client.Load().ask(request) }
+
+func validity(reply files.Reply) time.Duration {
+	if reply.Watched {
+		return long
+	}
+	return briefly
+}
+
+func fill(out *fuse.Attr, attr *files.Attr) {
+	*out = fuse.Attr{
+		Mode: attr.Mode, Nlink: attr.Links, Owner: fuse.Owner{Uid: attr.UID, Gid: attr.GID},
+		Size: attr.Size, Blocks: attr.Blocks, Blksize: maxTransfer,
+		Atime: uint64(attr.Atime.Sec), Atimensec: uint32(attr.Atime.Nsec),
+		Mtime: uint64(attr.Mtime.Sec), Mtimensec: uint32(attr.Mtime.Nsec),
+		Ctime: uint64(attr.Ctime.Sec), Ctimensec: uint32(attr.Ctime.Nsec),
+	}
+}
+
+// entry turns the reply about a name in n into an inode.
+func (n *node) entry(ctx context.Context, reply files.Reply, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
+	out.SetEntryTimeout(validity(reply))
+	if reply.Errno != 0 {
+		return nil, reply.Errno
+	}
+	attr := reply.Attr
+	out.SetAttrTimeout(validity(reply))
+	fill(&out.Attr, attr)
+	child := &node{mount: n.mount, inode: attr.Inode}
+	child.cached.Store(attr)
+	return n.NewInode(ctx, child, fs.StableAttr{Mode: attr.Mode & syscall.S_IFMT, Ino: attr.Inode.Number, Gen: attr.Inode.Birth}), 0
+}
+
+func attributes(reply files.Reply, out *fuse.AttrOut) syscall.Errno {
+	if reply.Errno == 0 {
+		out.SetTimeout(validity(reply))
+		fill(&out.Attr, reply.Attr)
+	}
+	return reply.Errno
+}
+
+func (n *node) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
+	return n.entry(ctx, n.ask(files.Request{Op: files.Stat, Path: n.child(name)}), out)
+}
+
+func (n *node) Getattr(_ context.Context, f fs.FileHandle, out *fuse.AttrOut) syscall.Errno {
+	client, request := n.request(files.Stat, f)
+	return attributes(client.ask(request), out)
+}
+
+// Statx has the kernel use Getattr from now on.
+func (n *node) Statx(context.Context, fs.FileHandle, uint32, uint32, *fuse.StatxOut) syscall.Errno {
+	return syscall.ENOSYS
+}
+
+func (n *node) Setattr(_ context.Context, f fs.FileHandle, in *fuse.SetAttrIn, out *fuse.AttrOut) syscall.Errno {
+	client, request := n.request(files.SetAttr, f)
+	request.Set = &files.Changes{
+		Mode: ifSet(in.GetMode()), UID: ifSet(in.GetUID()), GID: ifSet(in.GetGID()), Size: ifSet(in.GetSize()),
+		Atime: ifSet(newTime(in.Atime, in.Atimensec, in.Valid&fuse.FATTR_ATIME_NOW), in.Valid&fuse.FATTR_ATIME != 0),
+		Mtime: ifSet(newTime(in.Mtime, in.Mtimensec, in.Valid&fuse.FATTR_MTIME_NOW), in.Valid&fuse.FATTR_MTIME != 0),
+	}
+	return attributes(client.ask(request), out)
+}
+
+func ifSet[T any](value T, set bool) *T {
+	if !set {
+		return nil
+	}
+	return &value
+}
+
+// newTime leaves "now" to the head, so that all of a file's times are by one clock.
+func newTime(sec uint64, nsec, now uint32) files.Time {
+	if now != 0 {
+		return files.Time{Nsec: unix.UTIME_NOW}
+	}
+	return files.Time{Sec: int64(sec), Nsec: int64(nsec)}
+}
+
+func (n *node) Access(_ context.Context, mask uint32) syscall.Errno {
+	client, request := n.request(files.Access, nil)
+	request.Mode = mask
+	return client.ask(request).Errno
+}
+
+func (n *node) Statfs(_ context.Context, out *fuse.StatfsOut) syscall.Errno {
+	client, request := n.request(files.StatFS, nil)
+	reply := client.ask(request)
+	if space := reply.Space; space != nil {
+		*out = fuse.StatfsOut{
+			Blocks: space.Blocks, Bfree: space.Free, Bavail: space.Available, Files: space.Files, Ffree: space.FreeFiles,
+			Bsize: space.BlockSize, Frsize: space.BlockSize, NameLen: unix.NAME_MAX,
+		}
+	}
+	return reply.Errno
+}
+
+func (n *node) Readlink(context.Context) ([]byte, syscall.Errno) {
+	reply := n.ask(files.Request{Op: files.Readlink, Path: n.path()})
+	return []byte(reply.Text), reply.Errno
+}
+
+func (n *node) Readdir(context.Context) (fs.DirStream, syscall.Errno) {
+	entries := []fuse.DirEntry{{Name: ".", Mode: syscall.S_IFDIR, Ino: n.inode.Number}, {Name: "..", Mode: syscall.S_IFDIR}}
+	if _, parent := n.Parent(); parent != nil {
+		entries[1].Ino = parent.StableAttr().Ino
+	}
+	for request := (files.Request{Op: files.ReadDir, Path: n.path()}); ; {
+		reply := n.ask(request)
+		for _, entry := range reply.Entries {
+			entries = append(entries, fuse.DirEntry{Name: entry.Name, Mode: entry.Type, Ino: entry.Number})
+			request.Target = entry.Name
+		}
+		if !reply.More {
+			return fs.NewListDirStream(entries), reply.Errno
+		}
+	}
+}
+
+func (n *node) Mkdir(ctx context.Context, name string, mode uint32, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
+	return n.entry(ctx, n.ask(files.Request{Op: files.Mkdir, Path: n.child(name), Mode: mode}), out)
+}
+
+func (n *node) Mknod(ctx context.Context, name string, mode, _ uint32, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
+	return n.entry(ctx, n.ask(files.Request{Op: files.Mknod, Path: n.child(name), Mode: mode}), out)
+}
+
+func (n *node) Symlink(ctx context.Context, target, name string, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
+	return n.entry(ctx, n.ask(files.Request{Op: files.Symlink, Path: n.child(name), Target: target}), out)
+}
+
+func (n *node) Link(ctx context.Context, target fs.InodeEmbedder, name string, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
+	return n.entry(ctx, n.ask(files.Request{Op: files.Link, Path: n.child(name), Target: own(target).path()}), out)
+}
+
+func (n *node) Unlink(_ context.Context, name string) syscall.Errno {
+	return n.ask(files.Request{Op: files.Unlink, Path: n.child(name)}).Errno
+}
+
+func (n *node) Rmdir(_ context.Context, name string) syscall.Errno {
+	return n.ask(files.Request{Op: files.Rmdir, Path: n.child(name)}).Errno
+}
+
+func (n *node) Rename(_ context.Context, name string, newParent fs.InodeEmbedder, newName string, flags uint32) syscall.Errno {
+	return n.ask(files.Request{Op: files.Rename, Path: n.child(name), Target: own(newParent).child(newName), Flags: flags}).Errno
+}
+
+func own(inode fs.InodeEmbedder) *node {
+	return inode.(*node) //nolint:forcetypeassert // the mount has no other kind
+}

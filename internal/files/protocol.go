@@ -1,0 +1,197 @@
+// Package files is the protocol by which a node reads and writes the head's
+// files. Package mount is its client and package export its server.
+//
+// A stream belongs to one attempt, or to a node's view of the host image.
+// Replies come in the order of the requests. Every request says all that the
+// server needs, so after a lost connection or a restart of the head the client
+// simply sends it again.
+package files
+
+import (
+	"strings"
+	"syscall"
+)
+
+// MaxData bounds the bytes of one read or write.
+const MaxData = 1 << 20
+
+// NodeEtc is where a sandbox keeps the files of /etc that differ by node. The
+// host image links to them.
+const NodeEtc = "/.nightgrid/etc"
+
+// Op is the kind of a request.
+type Op uint8
+
+// The kinds of request. Each is the system call of its name, unless noted.
+const (
+	Stat Op = iota + 1
+	SetAttr
+	Readlink
+	ReadDir // the entries whose names sort after Target
+	Access
+	StatFS
+	Open
+	Read
+	Write
+	Fsync
+	Release
+	Mkdir
+	Mknod
+	Symlink
+	Link
+	Unlink
+	Rmdir
+	Rename
+	SetLock // never waits
+	TestLock
+	RollBack // takes back what the task's lost attempts appended
+	Sync     // puts all that the attempt changed on disk
+)
+
+// Inode tells a file from any other that has had its name or number.
+type Inode struct {
+	Number uint64 `cbor:"1,keyasint"`
+	Birth  uint64 `cbor:"2,keyasint,omitempty"`
+}
+
+// Handle is the client's number for an open file. Zero is none.
+type Handle uint64
+
+// Request asks for one Op on Path, which is absolute, clean and free of
+// symbolic links: the node's kernel follows those inside the sandbox.
+type Request struct {
+	Op     Op       `cbor:"1,keyasint"`
+	Path   string   `cbor:"2,keyasint,omitempty"` // empty once the file is unlinked
+	Inode  Inode    `cbor:"3,keyasint,omitzero"`  // if set, any other file at Path is stale
+	Handle Handle   `cbor:"4,keyasint,omitempty"`
+	Target string   `cbor:"5,keyasint,omitempty"`
+	Flags  uint32   `cbor:"6,keyasint,omitempty"`
+	Mode   uint32   `cbor:"7,keyasint,omitempty"`
+	Offset int64    `cbor:"8,keyasint,omitempty"`
+	Size   uint32   `cbor:"9,keyasint,omitempty"`
+	Set    *Changes `cbor:"10,keyasint,omitempty"`
+	Lock   *Lock    `cbor:"11,keyasint,omitempty"`
+	// Serial numbers the requests that must not happen twice. One is in flight
+	// at a time, so the server need remember only the last reply.
+	Serial uint64 `cbor:"12,keyasint,omitempty"`
+}
+
+// OpenFlags are the flags of Open that travel. Each has the same value on
+// amd64 and arm64.
+const OpenFlags = syscall.O_ACCMODE | syscall.O_CREAT | syscall.O_EXCL | syscall.O_TRUNC | syscall.O_APPEND
+
+// Repeatable reports whether doing the request twice is as good as once.
+func (r *Request) Repeatable() bool {
+	switch r.Op {
+	case Mkdir, Mknod, Symlink, Link, Unlink, Rmdir, Rename:
+		return false
+	case Open:
+		return r.Flags&syscall.O_EXCL == 0
+	case Write:
+		return r.Flags&syscall.O_APPEND == 0
+	default:
+		return true
+	}
+}
+
+// Modifies reports whether the request can change a file.
+func (r *Request) Modifies() bool {
+	return !r.Repeatable() || r.Op == Write || r.Op == SetAttr || r.Op == RollBack ||
+		r.Op == Open && r.Flags&(syscall.O_ACCMODE|syscall.O_CREAT|syscall.O_TRUNC) != 0
+}
+
+// Time is seconds and nanoseconds as utimensat takes them.
+type Time struct {
+	_    struct{} `cbor:",toarray"`
+	Sec  int64
+	Nsec int64
+}
+
+// Changes are the attributes to set; nil leaves one alone.
+type Changes struct {
+	Mode  *uint32 `cbor:"1,keyasint,omitempty"`
+	UID   *uint32 `cbor:"2,keyasint,omitempty"`
+	GID   *uint32 `cbor:"3,keyasint,omitempty"`
+	Size  *uint64 `cbor:"4,keyasint,omitempty"`
+	Atime *Time   `cbor:"5,keyasint,omitempty"`
+	Mtime *Time   `cbor:"6,keyasint,omitempty"`
+}
+
+// Lock is a flock on a handle, or an owner's fcntl lock on bytes Start to End.
+type Lock struct {
+	Flock bool   `cbor:"1,keyasint,omitempty"`
+	Owner uint64 `cbor:"2,keyasint,omitempty"`
+	Type  uint32 `cbor:"3,keyasint,omitempty"`
+	Start uint64 `cbor:"4,keyasint,omitempty"`
+	End   uint64 `cbor:"5,keyasint,omitempty"`
+}
+
+// LockToEnd is the End of a lock that grows with its file.
+const LockToEnd = 1<<63 - 1
+
+// Attr is a file's status.
+type Attr struct {
+	_                     struct{} `cbor:",toarray"`
+	Inode                 Inode
+	Mode, Links, UID, GID uint32
+	Size, Blocks          uint64
+	Atime, Mtime, Ctime   Time
+}
+
+// Entry is one name in a directory.
+type Entry struct {
+	_      struct{} `cbor:",toarray"`
+	Name   string
+	Type   uint32 // the S_IFMT bits, or zero if unknown
+	Number uint64
+}
+
+// Space is the answer to StatFS.
+type Space struct {
+	_                                         struct{} `cbor:",toarray"`
+	Blocks, Free, Available, Files, FreeFiles uint64
+	BlockSize                                 uint32
+}
+
+// Reply answers a Request. The bytes of a Read travel beside it.
+type Reply struct {
+	Errno   syscall.Errno `cbor:"1,keyasint,omitempty"`
+	Attr    *Attr         `cbor:"2,keyasint,omitempty"`
+	Entries []Entry       `cbor:"3,keyasint,omitempty"`
+	More    bool          `cbor:"4,keyasint,omitempty"` // further entries follow
+	Text    string        `cbor:"5,keyasint,omitempty"` // a link's target, or what RollBack has to say
+	Written uint32        `cbor:"6,keyasint,omitempty"`
+	Space   *Space        `cbor:"7,keyasint,omitempty"`
+	Lock    *Lock         `cbor:"8,keyasint,omitempty"`
+	// Watched means that a change would start a new edition of the host image,
+	// so the reply may be cached for long.
+	Watched bool   `cbor:"9,keyasint,omitempty"`
+	Hidden  string `cbor:"10,keyasint,omitempty"` // exists on the head, and was not shown
+	Private string `cbor:"11,keyasint,omitempty"` // was changed for this attempt only
+}
+
+// Within reports whether the clean path is dir or lies beneath it.
+func Within(path, dir string) bool {
+	rest, found := strings.CutPrefix(path, dir)
+	return found && (rest == "" || rest[0] == '/' || dir == "/")
+}
+
+// WithinAny reports whether path is Within one of dirs.
+func WithinAny(path string, dirs []string) bool {
+	for _, dir := range dirs {
+		if Within(path, dir) {
+			return true
+		}
+	}
+	return false
+}
+
+// AboveAny reports whether one of paths is Within dir.
+func AboveAny(dir string, paths []string) bool {
+	for _, path := range paths {
+		if Within(path, dir) {
+			return true
+		}
+	}
+	return false
+}
