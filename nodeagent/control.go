@@ -1,0 +1,144 @@
+package nodeagent
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/hashicorp/yamux"
+
+	"nightgrid/internal/link"
+	"nightgrid/internal/wire"
+	"nightgrid/nodeagent/system"
+)
+
+// silenceLimit is how long the head may say nothing before the node dials
+// again. It leaves time to do so within the lease.
+const silenceLimit = link.Lease * 2 / 3
+
+// stayLinked holds a connection to the head until ctx ends, the head refuses
+// this node, or it has been gone for too long.
+func (n *node) stayLinked(ctx context.Context, token link.Token) error {
+	for linked := time.Now(); ; {
+		n.alive()
+		wasLinked, err := n.converse(ctx, token)
+		if wasLinked && ctx.Err() == nil {
+			linked = time.Now()
+			n.log.Warn("lost the head", "error", err)
+		}
+		switch {
+		case refused(err):
+			return err
+		case n.options.GiveUp > 0 && time.Since(linked) > n.options.GiveUp:
+			return noHead(token, err)
+		case !pause(ctx, redialPause):
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// converse runs one connection to its end.
+func (n *node) converse(ctx context.Context, token link.Token) (welcomed bool, err error) {
+	conn, err := link.Dial(ctx, token, n.identity.certificate)
+	if err != nil {
+		return false, err
+	}
+	session, err := yamux.Client(conn, link.Multiplexing())
+	if err != nil {
+		return false, errors.Join(err, conn.Close())
+	}
+	defer session.Close()
+	defer conn.SetDeadline(time.Unix(1, 0)) //nolint:errcheck // only so that Close need not wait on a dead peer
+	control, err := openStream(session, link.Open{Purpose: link.Control})
+	if err != nil {
+		return false, err
+	}
+	if err := n.greet(control); err != nil {
+		return false, err
+	}
+	n.uplink.set(session)
+	defer n.uplink.set(nil)
+
+	heard := make(chan error, 1)
+	go func() { heard <- n.listen(control) }()
+	return true, n.talk(ctx, control, heard)
+}
+
+func (n *node) greet(control net.Conn) error {
+	sent := n.lease.clock()
+	hello := link.Hello{Hardware: n.hardware, Attempts: n.runner.held()}
+	if err := errors.Join(control.SetReadDeadline(time.Now().Add(silenceLimit)), wire.Send(control, hello, nil)); err != nil {
+		return err
+	}
+	welcome, _, err := wire.Receive[link.Welcome](control)
+	if err != nil {
+		return err
+	}
+	if n.booted() {
+		if err := system.SetClock(welcome.Time); err != nil {
+			return fmt.Errorf("set the clock: %w", err)
+		}
+	}
+	n.runner.welcome(welcome)
+	n.lease.renew(sent)
+	n.log.Info("joined", "name", n.identity.name, "cpus", n.hardware.CPUs, "memory", n.hardware.Memory)
+	return nil
+}
+
+func (n *node) listen(control net.Conn) error {
+	messages := bufio.NewReader(control)
+	for {
+		if err := control.SetReadDeadline(time.Now().Add(silenceLimit)); err != nil {
+			return err
+		}
+		message, _, err := wire.Receive[link.FromHead](messages)
+		if err != nil {
+			return err
+		}
+		if message.Beat != 0 {
+			n.lease.renew(message.Beat)
+		}
+		n.runner.obey(message)
+	}
+}
+
+// talk sends heartbeats, results and the log, until listening fails or ctx ends.
+func (n *node) talk(ctx context.Context, control net.Conn, heard <-chan error) error {
+	beats := time.NewTicker(link.Heartbeat)
+	defer beats.Stop()
+	for beat := true; ; {
+		message := link.FromNode{Reports: n.runner.reports(beat), Log: n.lines.take()}
+		if beat {
+			message.Beat = n.lease.clock()
+			n.alive()
+		}
+		if err := wire.Send(control, message, nil); err != nil {
+			return err
+		}
+		select {
+		case <-beats.C:
+			beat = true
+		case <-n.runner.ended:
+			beat = false
+		case err := <-heard:
+			return err
+		case <-ctx.Done():
+			return n.leave(ctx, control, heard)
+		}
+	}
+}
+
+// leave tells the head that the jobs are dead, so it need not wait out the lease.
+func (n *node) leave(ctx context.Context, control net.Conn, heard <-chan error) error {
+	n.runner.shutDown()
+	n.log.Info("leaving", "cause", context.Cause(ctx))
+	err := wire.Send(control, link.FromNode{Reports: n.runner.reports(true), Log: n.lines.take(), Leaving: true}, nil)
+	select {
+	case <-heard:
+	case <-time.After(link.Heartbeat):
+	}
+	return err
+}

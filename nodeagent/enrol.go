@@ -1,0 +1,71 @@
+package nodeagent
+
+import (
+	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"nightgrid/internal/job"
+	"nightgrid/internal/link"
+)
+
+const redialPause = 250 * time.Millisecond
+
+// identity lasts as long as the link process: the key is never stored.
+type identity struct {
+	name        job.NodeName
+	certificate tls.Certificate
+}
+
+// enrol trades the token for a certificate, trying until ctx ends.
+func enrol(ctx context.Context, token link.Token, name job.NodeName) (identity, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return identity{}, err
+	}
+	enrolment := link.Enrolment{Version: link.Version, Name: name}
+	if enrolment.PublicKey, err = x509.MarshalPKIXPublicKey(key.Public()); err != nil {
+		return identity{}, err
+	}
+	if enrolment.Token, err = token.Encode(); err != nil {
+		return identity{}, err
+	}
+	for {
+		answer, err := offer(ctx, token, enrolment)
+		if err == nil {
+			return identity{answer.Name, tls.Certificate{Certificate: [][]byte{answer.Certificate}, PrivateKey: key}}, nil
+		}
+		if refused(err) {
+			return identity{}, err
+		}
+		if !pause(ctx, redialPause) {
+			return identity{}, noHead(token, err)
+		}
+	}
+}
+
+func offer(ctx context.Context, token link.Token, enrolment link.Enrolment) (link.Answer, error) {
+	conn, err := link.Dial(ctx, token)
+	if err != nil {
+		return link.Answer{}, err
+	}
+	defer conn.Close()
+	return link.Ask(conn, enrolment)
+}
+
+func refused(err error) bool {
+	_, is := errors.AsType[*link.RefusedError](err)
+	return is
+}
+
+func noHead(token link.Token, cause error) error {
+	return fmt.Errorf("no head answers at %s (%w); check that `nightgrid serve` runs there, and that no firewall blocks the port",
+		strings.Join(token.Addresses, " or "), cause)
+}

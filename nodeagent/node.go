@@ -1,0 +1,140 @@
+package nodeagent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"nightgrid/internal/link"
+	"nightgrid/internal/wire"
+	"nightgrid/nodeagent/cgroup"
+	"nightgrid/nodeagent/sandbox"
+	"nightgrid/nodeagent/system"
+)
+
+// joinPatience is how long an ordinary machine looks for its head at first.
+const joinPatience = 20 * time.Second
+
+// node is the link process.
+type node struct {
+	options  Options
+	log      *slog.Logger
+	lines    *logLines
+	hardware link.Hardware
+	identity identity
+	uplink   *uplink
+	runner   *runner
+	lease    *lease
+	alive    func()
+}
+
+func runLinkProcess() error {
+	control, err := wire.Conn(os.NewFile(3, "control"))
+	if err != nil {
+		return err
+	}
+	options, _, err := wire.Receive[Options](control)
+	if err != nil {
+		return err
+	}
+	// Handling these also keeps jobs from inheriting them as ignored.
+	ctx, stop := signal.NotifyContext(context.Background(), unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT, unix.SIGPIPE)
+	defer stop()
+	go func() {
+		_, _ = control.Read(make([]byte, 1))
+		stop()
+	}()
+	n := &node{options: options, lines: &logLines{}, uplink: newUplink()}
+	n.log = n.lines.logger(os.Stderr)
+	n.alive = func() { _ = wire.Send(control, pulse{}, nil) }
+	last := pulse{Ended: true}
+	if err := n.run(ctx); err != nil && ctx.Err() == nil {
+		last.Failure = err.Error()
+	}
+	_ = wire.Send(control, last, nil) // the supervisor may be gone
+	return nil
+}
+
+func (n *node) run(ctx context.Context) error {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	token, err := link.ParseToken(n.options.Token)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(unix.Mount("proc", "/proc", "proc", 0, ""), sandbox.Prepare()); err != nil {
+		return fmt.Errorf("set up the agent's mounts: %w", err)
+	}
+	search, found := context.WithTimeout(ctx, cmp.Or(n.options.GiveUp, joinPatience))
+	defer found()
+	go n.pulseUntil(search)
+
+	var drivers []string
+	if n.booted() {
+		if drivers, err = n.bringUp(ctx, search, fail); err != nil {
+			return err
+		}
+	}
+	n.hardware = system.Inventory()
+	n.hardware.Drivers, n.hardware.NoLimits = drivers, n.options.NoLimits
+	n.hardware.CPUs, n.hardware.Memory = cmp.Or(n.options.CPUs, n.hardware.CPUs), cmp.Or(n.options.Memory, n.hardware.Memory)
+	// Before enrolment, so that a machine that will not do does not use up the token.
+	tree, err := cgroup.Open(!n.options.NoLimits, n.hardware.Memory)
+	if err != nil {
+		return err
+	}
+	defer tree.Close()
+	if n.identity, err = enrol(search, token, n.options.Name); err != nil {
+		return err
+	}
+	found()
+	n.lease = newLease(tree, n.log)
+	n.runner = newRunner(n, tree)
+	defer n.runner.shutDown()
+	return n.stayLinked(ctx, token)
+}
+
+func (n *node) booted() bool { return len(n.options.BootMAC) > 0 }
+
+// pulseUntil vouches for start-up, whose every wait ends with ctx.
+func (n *node) pulseUntil(ctx context.Context) {
+	for pause(ctx, link.Heartbeat) {
+		n.alive()
+	}
+}
+
+// bringUp gives a booted machine its network, and returns the drivers in use.
+func (n *node) bringUp(ctx, search context.Context, fail context.CancelCauseFunc) ([]string, error) {
+	// What the heap does not hold, jobs can use.
+	debug.SetMemoryLimit(64 << 20)
+	drivers, err := system.NewDrivers(n.log)
+	if err != nil {
+		return nil, err
+	}
+	network, err := system.Connect(search, n.log, n.options.BootMAC, drivers)
+	if err != nil {
+		return nil, err
+	}
+	go func() { fail(network.Renew(ctx)) }()
+	if err := n.serveNames(ctx); err != nil {
+		return nil, err
+	}
+	return drivers.Finish()
+}
+
+func pause(ctx context.Context, span time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(span):
+		return true
+	}
+}

@@ -1,0 +1,132 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"nightgrid/internal/job"
+	"nightgrid/internal/quantity"
+	"nightgrid/internal/wire"
+)
+
+// RunInit is the main function of a sandbox's init. It returns when the agent
+// closes descriptor 3.
+func RunInit() error {
+	// Privileges are dropped for one thread, so that one must do the forking.
+	runtime.LockOSThread()
+	control, err := wire.Conn(os.NewFile(3, "control"))
+	if err != nil {
+		return err
+	}
+	layout, given, err := wire.ReceiveFiles[Layout](control)
+	if err != nil {
+		return err
+	}
+	if err := setUp(&layout, given[0]); err != nil {
+		return wire.Send(control, err.Error(), nil)
+	}
+	pristine := traces(&layout)
+	if err := wire.Send(control, "", nil); err != nil {
+		return err
+	}
+	for {
+		command, given, err := wire.ReceiveFiles[Command](control)
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		exit := run(&layout, command, given)
+		exit.Clean = slices.Equal(traces(&layout), pristine)
+		if err := wire.Send(control, exit, nil); err != nil {
+			return err
+		}
+	}
+}
+
+func setUp(layout *Layout, jobFiles *os.File) error {
+	defer jobFiles.Close()
+	unix.Umask(0)
+	if err := buildRoot(layout, jobFiles); err != nil {
+		return err
+	}
+	if err := unix.Chdir(layout.Dir); err != nil {
+		return fmt.Errorf("enter %s: %w", layout.Dir, err)
+	}
+	unix.Umask(int(layout.Umask))
+	// The node's /dev/null is on a mount that this namespace no longer has.
+	null, err := unix.Open("/dev/null", unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(null)
+	return errors.Join(unix.Dup3(null, 0, 0), unix.Dup3(null, 1, 0), unix.Dup3(null, 2, 0), renounce())
+}
+
+// renounce makes sure that no program run from here gains a capability, not
+// even as uid 0 or from a set-id file.
+func renounce() error {
+	for capability := uintptr(0); ; capability++ {
+		if err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0); errors.Is(err, unix.EINVAL) {
+			break
+		} else if err != nil {
+			return err
+		}
+	}
+	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	var sets [2]unix.CapUserData
+	err := unix.Capget(&header, &sets[0])
+	sets[0].Inheritable, sets[1].Inheritable = 0, 0
+	return errors.Join(err, unix.Capset(&header, &sets[0]), unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+}
+
+// traces counts what a task can leave behind it: files in RAM and System V objects.
+func traces(layout *Layout) (counts []uint64) {
+	for _, dir := range layout.Scratch {
+		var st unix.Statfs_t
+		_ = unix.Statfs(dir, &st)
+		counts = append(counts, st.Ffree)
+	}
+	for _, kind := range []string{"shm", "sem", "msg"} {
+		table, _ := os.ReadFile("/proc/sysvipc/" + kind)
+		counts = append(counts, uint64(len(table)))
+	}
+	return counts
+}
+
+// run starts the command, reaps orphans until it ends, and kills what is left.
+func run(layout *Layout, command Command, given []*os.File) (exit Exit) {
+	first, err := launch(layout, command, given)
+	wire.CloseAll(given...)
+	if err != nil {
+		exit := Exit{Code: job.ExitCannotStart, Failure: strings.ToValidUTF8(err.Error(), "?")}
+		if failure, ok := errors.AsType[*launchError](err); ok {
+			exit.Code = failure.code
+		}
+		return exit
+	}
+	for {
+		var status unix.WaitStatus
+		var usage unix.Rusage
+		pid, err := unix.Wait4(-1, &status, unix.WALL, &usage)
+		if errors.Is(err, unix.ECHILD) {
+			return exit
+		}
+		exit.MaxRSS = max(exit.MaxRSS, quantity.Bytes(usage.Maxrss)*quantity.KiB)
+		if pid != first {
+			continue
+		}
+		if exit.Code = status.ExitStatus(); status.Signaled() {
+			exit.Code, exit.Signal = job.ExitSignalBase+int(status.Signal()), status.Signal()
+		}
+		exit.Leftover = unix.Kill(-1, unix.SIGKILL) == nil
+	}
+}

@@ -1,0 +1,146 @@
+// Package sandbox runs a job's commands in namespaces of their own.
+//
+// Each sandbox has an init: the agent's program under another name, PID 1 of
+// the new namespaces. It builds the root, and forks every process of the job.
+// So the process that serves FUSE never touches it, which could deadlock, and
+// the job is one tree that CRIU can save.
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"nightgrid/internal/job"
+	"nightgrid/internal/quantity"
+	"nightgrid/internal/wire"
+)
+
+// InitName is the name under which the agent's program runs as an init.
+const InitName = "nightgrid-sandbox"
+
+// The agent's work directory covers /tmp in a mount namespace of the agent's
+// own, so that it leaves nothing on the machine.
+const (
+	WorkDir = "/tmp"
+	// ProgramPath is a bind mount of the agent's program. An init moves this
+	// very mount into its root, as CRIU must find every mapped file there.
+	ProgramPath = WorkDir + "/init"
+	newRoot     = WorkDir + "/root"
+	filesRoot   = WorkDir + "/files"
+)
+
+// Prepare sets up WorkDir. The caller must have a private mount namespace.
+func Prepare() error {
+	return errors.Join(
+		unix.Mount("tmpfs", WorkDir, "tmpfs", unix.MS_NOSUID, "mode=700"),
+		os.Mkdir(newRoot, 0o700), os.Mkdir(filesRoot, 0o700), os.WriteFile(ProgramPath, nil, 0o600),
+		unix.Mount("/proc/self/exe", ProgramPath, "", unix.MS_BIND, ""),
+		unix.Mount("", ProgramPath, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY|unix.MS_NOSUID, ""),
+	)
+}
+
+// Layout is what a sandbox shows.
+type Layout struct {
+	Hostname job.NodeName
+	Image    string   // where the image is mounted, beneath WorkDir
+	Trees    []string // of the image
+	Exports  []string // of the job's files
+	Scratch  []string // empty directories in RAM
+	Size     quantity.Bytes
+	Links    []job.Link
+	Etc      map[string]string // the node's own files, by name
+	Owner    job.Owner
+	Dir      string
+	Umask    uint32
+}
+
+// Command is one task's program.
+type Command struct {
+	Args, Env []string
+	Output    string // a file to take the place of stdout and stderr
+}
+
+// Exit is how a Command ended. No process of it is left.
+type Exit struct {
+	Code     int
+	Signal   syscall.Signal
+	Failure  string // why it did not start
+	MaxRSS   quantity.Bytes
+	Leftover bool // processes outlived the first, and were killed
+	Clean    bool // nothing remains that the next task could see
+}
+
+// Sandbox is the agent's handle on an init.
+type Sandbox struct {
+	init    *exec.Cmd
+	control *net.UnixConn
+}
+
+// Start launches an init. It takes over files, a mount of the job's files that
+// is attached nowhere. Wait for Ready before unmounting the image.
+func Start(layout Layout, files *os.File) (*Sandbox, error) {
+	defer files.Close()
+	control, theirs, err := wire.Pair()
+	if err != nil {
+		return nil, err
+	}
+	defer theirs.Close()
+	s := &Sandbox{control: control, init: &exec.Cmd{
+		Path: ProgramPath, Args: []string{InitName}, Env: []string{"GOMAXPROCS=1"}, ExtraFiles: []*os.File{theirs},
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS},
+	}}
+	if err := s.init.Start(); err != nil {
+		control.Close()
+		return nil, fmt.Errorf("start the sandbox: %w", err)
+	}
+	if err := wire.SendFiles(control, layout, files); err != nil {
+		s.Close()
+		return nil, fmt.Errorf("start the sandbox: %w", err)
+	}
+	return s, nil
+}
+
+// Ready waits until the root is built.
+func (s *Sandbox) Ready() error {
+	failure, _, err := wire.Receive[string](s.control)
+	if err != nil {
+		return fmt.Errorf("the sandbox ended while it was being built: %w", err)
+	}
+	if failure != "" {
+		return errors.New(failure)
+	}
+	return nil
+}
+
+// Begin has the init run a command inside the cgroup of that directory.
+func (s *Sandbox) Begin(command Command, stdin, stdout, stderr, cgroup *os.File) error {
+	return wire.SendFiles(s.control, command, stdin, stdout, stderr, cgroup)
+}
+
+// Wait returns when the command and all that it started have ended.
+func (s *Sandbox) Wait() (Exit, error) {
+	exit, _, err := wire.Receive[Exit](s.control)
+	if err != nil {
+		return exit, fmt.Errorf("the sandbox's init was killed: %w", err)
+	}
+	return exit, nil
+}
+
+// PID is the init's process id.
+func (s *Sandbox) PID() int { return s.init.Process.Pid }
+
+// Kill ends the init, and with it everything inside.
+func (s *Sandbox) Kill() { _ = s.init.Process.Kill() }
+
+// Close kills the sandbox and waits until its memory is free.
+func (s *Sandbox) Close() {
+	s.Kill()
+	s.control.Close()
+	_ = s.init.Wait() // always "killed"
+}
