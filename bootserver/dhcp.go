@@ -24,7 +24,7 @@ func (s *Server) startDHCP(ctx context.Context, network *Network) error {
 		return err
 	}
 	s.closers = append(s.closers, func() { conn.Close() })
-	s.serving.Go(func() {
+	s.loops = append(s.loops, func() {
 		slots := make(chan struct{}, maxRequests)
 		for packet := make([]byte, maxPacket); ; {
 			size, from, err := conn.ReadFrom(packet)

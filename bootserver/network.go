@@ -79,6 +79,9 @@ func (n *Network) Attach() error {
 	if err != nil {
 		return fmt.Errorf("this machine has no interface %q; choose one of: %s", n.Interface, interfaceNames())
 	}
+	if !n.Range.IsSet() {
+		return fmt.Errorf("booting machines on %s needs addresses for them; add --dhcp-range", n.Interface)
+	}
 	addresses, err := card.Addrs()
 	if err != nil {
 		return fmt.Errorf("read the addresses of %s: %w", n.Interface, err)

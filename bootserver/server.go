@@ -61,12 +61,13 @@ type Server struct {
 	Port            uint16
 	KernelArguments string
 
+	loops   []func()
 	closers []func()
 	serving sync.WaitGroup
 }
 
-// Start opens the DHCP and TFTP ports and serves them until Close.
-func (s *Server) Start(ctx context.Context) error {
+// Listen opens the DHCP and TFTP ports.
+func (s *Server) Listen(ctx context.Context) error {
 	for _, network := range s.Networks {
 		err := s.startDHCP(ctx, network)
 		if err == nil {
@@ -78,6 +79,13 @@ func (s *Server) Start(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// Serve answers on the ports until Close.
+func (s *Server) Serve() {
+	for _, loop := range s.loops {
+		s.serving.Go(loop)
+	}
 }
 
 // Close stops serving.

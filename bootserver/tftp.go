@@ -51,7 +51,7 @@ func (s *Server) serveTFTP(conn net.PacketConn, local netip.Addr) {
 		conn.Close()
 		server.Shutdown()
 	})
-	s.serving.Go(func() { _ = server.Serve(conn) }) // it fails only for an address that is no IP
+	s.loops = append(s.loops, func() { _ = server.Serve(conn) }) // it fails only for an address that is no IP
 }
 
 func (s *Server) sendTFTP(name string, to io.ReaderFrom, local netip.Addr) error {

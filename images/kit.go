@@ -78,6 +78,9 @@ func DefaultCache() Cache {
 
 func (c Cache) kitDir(arch Arch) string { return filepath.Join(string(c), "kit-"+string(arch)) }
 
+// Manifest is a file that changes whenever the cached kit does.
+func (c Cache) Manifest(arch Arch) string { return filepath.Join(c.kitDir(arch), manifestName) }
+
 // Open returns the cached kit. The error is fs.ErrNotExist if there is none.
 func (c Cache) Open(arch Arch) (*Kit, error) {
 	kit := &Kit{dir: c.kitDir(arch)}

@@ -22,12 +22,15 @@ const silenceLimit = link.Lease * 2 / 3
 // stayLinked holds a connection to the head until ctx ends, the head refuses
 // this node, or it has been gone for too long.
 func (n *node) stayLinked(ctx context.Context, token link.Token) error {
-	for linked := time.Now(); ; {
+	for linked, told := time.Now(), false; ; {
 		n.alive()
 		wasLinked, err := n.converse(ctx, token)
-		if wasLinked && ctx.Err() == nil {
+		if wasLinked {
 			linked = time.Now()
-			n.log.Warn("lost the head", "error", err)
+		}
+		if (wasLinked || !told) && ctx.Err() == nil {
+			told = true
+			n.log.Warn("no link to the head", "error", err)
 		}
 		switch {
 		case refused(err):

@@ -46,7 +46,8 @@ func runLinkProcess() error {
 		return err
 	}
 	// Handling these also keeps jobs from inheriting them as ignored.
-	ctx, stop := signal.NotifyContext(context.Background(), unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT, unix.SIGPIPE)
+	ctx, stop := signal.NotifyContext(context.Background(), unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT)
+	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
 	defer stop()
 	go func() {
 		_, _ = control.Read(make([]byte, 1))

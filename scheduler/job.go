@@ -37,6 +37,7 @@ type Summary struct {
 	Changed    time.Time         `cbor:"4,keyasint,omitzero"`
 	CPUTime    time.Duration     `cbor:"5,keyasint,omitempty"`
 	PeakMemory quantity.Bytes    `cbor:"6,keyasint,omitempty"`
+	Retried    bool              `cbor:"7,keyasint,omitempty"`
 }
 
 // Task is one task's latest attempt.
@@ -94,7 +95,13 @@ func (j *Job) State() job.State {
 }
 
 // Retryable counts the tasks that a retry would run again.
-func (j *Job) Retryable() int {
+func (j *Job) Retryable(ref job.Ref) int {
+	if ref.Task != nil {
+		if retryable(j.Task(*ref.Task).State) {
+			return 1
+		}
+		return 0
+	}
 	return j.Array.Len() - j.Count(job.Pending) - j.Count(job.Running) - j.Count(job.Completed)
 }
 

@@ -27,9 +27,6 @@ type vacancy struct {
 // younger jobs off one node that suits it, so it cannot starve, and the other
 // nodes stay in use.
 func (q *Queue) Place(nodes []Node) []Start {
-	if len(q.waiting) == 0 {
-		return nil
-	}
 	vacancies := make([]vacancy, len(nodes))
 	for i, node := range nodes {
 		used := q.Used(node.Name)

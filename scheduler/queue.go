@@ -79,6 +79,9 @@ func (q *Queue) LastID() job.ID { return q.lastID }
 // Len counts the jobs.
 func (q *Queue) Len() int { return len(q.jobs) }
 
+// HasPending reports whether any task waits.
+func (q *Queue) HasPending() bool { return len(q.waiting) > 0 }
+
 // Job returns a job for reading, or nil.
 func (q *Queue) Job(id job.ID) *Job { return q.jobs[id] }
 
@@ -247,5 +250,6 @@ func (q *Queue) retry(ref job.Ref) *Job {
 		}
 	}
 	j.Cancelled = j.Cancelled && ref.Task != nil
+	j.Summary.Retried = true
 	return j
 }

@@ -17,3 +17,13 @@ func HasRoom(file *os.File) bool {
 	var st unix.Statfs_t
 	return unix.Fstatfs(int(file.Fd()), &st) == nil && quantity.Bytes(st.Bavail)*quantity.Bytes(st.Bsize) > Reserve
 }
+
+// SyncDir makes the names in a directory survive a power cut.
+func SyncDir(name string) error {
+	dir, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return dir.Sync()
+}

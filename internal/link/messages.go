@@ -26,6 +26,9 @@ const (
 	LostAfter = Lease + 5*time.Second
 )
 
+// MaxCPUs bounds what one node offers.
+const MaxCPUs = 4096
+
 // Enrolment asks for a certificate.
 type Enrolment struct {
 	Version   int          `cbor:"1,keyasint"`

@@ -33,6 +33,12 @@ func Unmarshal[T any](data []byte) (T, error) {
 	return value, err
 }
 
+// NewEncoder writes a sequence of values of any size, for files.
+func NewEncoder(w io.Writer) *cbor.Encoder { return encoding.NewEncoder(w) }
+
+// NewDecoder reads what an encoder wrote.
+func NewDecoder(r io.Reader) *cbor.Decoder { return decoding.NewDecoder(r) }
+
 // Send writes one frame with a single Write.
 func Send[T any](w io.Writer, value T, data []byte) error {
 	encoded, err := Marshal(value)

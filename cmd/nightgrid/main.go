@@ -1,0 +1,26 @@
+// Command nightgrid is the head node, and every command that talks to it.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"nightgrid/internal/cli"
+	"nightgrid/internal/files/export"
+	"nightgrid/nodeagent"
+)
+
+func main() {
+	part := nodeagent.Part(os.Args[0])
+	if os.Args[0] == export.HelperName {
+		part = export.RunHelper
+	}
+	if part == nil {
+		os.Exit(cli.Execute(context.Background(), cli.Root(serveCommand(), agentCommand(), kitCommand(), demoCommand())))
+	}
+	if err := part(); err != nil {
+		fmt.Fprintf(os.Stderr, "%s: %v\n", os.Args[0], err)
+		os.Exit(1)
+	}
+}

@@ -1,0 +1,85 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"nightgrid/bootserver"
+	"nightgrid/images"
+	"nightgrid/internal/cli"
+	"nightgrid/internal/config"
+	"nightgrid/internal/head"
+	"nightgrid/internal/quantity"
+)
+
+func untilSignalled(cmd *cobra.Command) (context.Context, context.CancelFunc) {
+	return signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+}
+
+// serveOptions override the config file.
+type serveOptions struct {
+	head.Options
+	file      string
+	listen    netip.AddrPort
+	device    string
+	addresses bootserver.Range
+}
+
+func serveCommand() *cobra.Command {
+	var o serveOptions
+	cmd := cli.Command("serve", "Run the head", o.serve)
+	cmd.Flags().StringVar(&o.device, "interface", "", "boot the machines on this network `interface` (default: boot none)")
+	cli.Option(cmd, &o.addresses, bootserver.ParseRange, "dhcp-range", "hand out the addresses `A-B`; only on a network of your own")
+	cli.Option(cmd, &o.Enrol, quantity.ParseDuration, "enrol", "approve every machine that boots within this `time`, such as 1h")
+	cli.Option(cmd, &o.listen, config.ParseListen, "listen", "also take nodes and /metrics at this `address:port` (default 127.0.0.1:7170)")
+	cmd.Flags().StringVar(&o.file, "config", "", "the config `file` (default "+config.DefaultFile+", if it exists)")
+	return cmd
+}
+
+func (o *serveOptions) serve(cmd *cobra.Command, _ []string) (err error) {
+	if o.Config, err = o.configure(); err != nil {
+		return err
+	}
+	o.State, o.Cache, o.Agents, o.Log = cli.State(cmd), images.DefaultCache(), head.AgentsDir(), cmd.ErrOrStderr()
+	ctx, stop := untilSignalled(cmd)
+	defer stop()
+	h, err := head.Start(ctx, o.Options)
+	if err != nil {
+		return err
+	}
+	<-ctx.Done()
+	stop()
+	return h.Close()
+}
+
+func (o *serveOptions) configure() (settings *config.Config, err error) {
+	if _, err := os.Stat(config.DefaultFile); o.file == "" && !errors.Is(err, os.ErrNotExist) {
+		o.file = config.DefaultFile
+	}
+	if settings = config.Default(); o.file != "" {
+		if settings, err = config.Load(o.file); err != nil {
+			return nil, err
+		}
+	}
+	if o.listen.IsValid() {
+		settings.Listen = o.listen
+	}
+	if o.device != "" {
+		network := settings.Network(o.device)
+		if o.addresses.IsSet() {
+			network.Range = o.addresses
+		}
+	} else if o.addresses.IsSet() {
+		return nil, errors.New("--dhcp-range needs --interface, to say which network gets the addresses")
+	}
+	if o.Enrol > 0 && len(settings.Networks) == 0 {
+		return nil, errors.New("--enrol needs --interface, to say which network's machines to boot")
+	}
+	return settings, nil
+}

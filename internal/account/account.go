@@ -1,0 +1,166 @@
+// Package account says who is calling. The ids come from the kernel, and the
+// names from the head's name service, so that LDAP's users work.
+package account
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"os/user"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"nightgrid/internal/job"
+)
+
+// Credentials are a process's ids.
+type Credentials struct {
+	UID, GID uint32
+	Groups   []uint32
+}
+
+// In reports whether the process is a member of a group.
+func (c Credentials) In(gid uint32) bool { return c.GID == gid || slices.Contains(c.Groups, gid) }
+
+// Peer gives the ids that the process at the other end had when it connected.
+func Peer(conn *net.UnixConn) (who Credentials, err error) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return who, err
+	}
+	controlErr := raw.Control(func(fd uintptr) {
+		var peer *unix.Ucred
+		if peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
+			who.UID, who.GID = peer.Uid, peer.Gid
+			who.Groups, err = peerGroups(fd)
+		}
+	})
+	return who, errors.Join(controlErr, err)
+}
+
+func peerGroups(fd uintptr) ([]uint32, error) {
+	const idSize = 4
+	for size := uint32(32 * idSize); ; {
+		groups := make([]uint32, size/idSize)
+		//nolint:gosec // package unix has no call for this option
+		_, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, fd, unix.SOL_SOCKET, unix.SO_PEERGROUPS, uintptr(unsafe.Pointer(&groups[0])), uintptr(unsafe.Pointer(&size)), 0)
+		switch errno {
+		case 0:
+			return groups[:size/idSize], nil
+		case unix.ERANGE: // size now says how much is needed
+		default:
+			return nil, errno
+		}
+	}
+}
+
+const (
+	rememberFor    = time.Minute
+	lookUpPatience = 10 * time.Second
+)
+
+// Directory looks accounts up, and remembers them briefly.
+type Directory struct {
+	mu     sync.Mutex
+	owners map[string]job.Owner
+	since  time.Time
+}
+
+// Owner describes the account for a job's sandbox.
+func (d *Directory) Owner(ctx context.Context, who Credentials) (job.Owner, error) {
+	key := fmt.Sprint(who)
+	d.mu.Lock()
+	if time.Since(d.since) > rememberFor {
+		d.owners, d.since = map[string]job.Owner{}, time.Now()
+	}
+	owner, known := d.owners[key]
+	d.mu.Unlock()
+	if known {
+		return owner, nil
+	}
+	owner, err := lookUp(ctx, who)
+	if err == nil {
+		d.mu.Lock()
+		d.owners[key] = owner
+		d.mu.Unlock()
+	}
+	return owner, err
+}
+
+func lookUp(ctx context.Context, who Credentials) (job.Owner, error) {
+	uid := strconv.Itoa(int(who.UID))
+	owner := job.Owner{UID: who.UID, GID: who.GID, Groups: who.Groups, Name: uid}
+	accounts, err := getent(ctx, "passwd", uid)
+	if err != nil {
+		return owner, err
+	}
+	if len(accounts) > 0 && len(accounts[0]) == 7 {
+		fields := accounts[0]
+		owner.Name, owner.Home = fields[0], filepath.Clean(fields[5])
+		// Root may be shut out of a home on NFS, which is then taken as written.
+		if resolved, err := filepath.EvalSymlinks(owner.Home); err == nil {
+			owner.Home = resolved
+		} else if errors.Is(err, os.ErrNotExist) {
+			owner.Home = ""
+		}
+		if _, err := user.LookupId(uid); err != nil {
+			owner.Passwd = strings.Join(fields, ":") + "\n"
+		}
+	}
+	var remote []string
+	for _, gid := range slices.Compact(slices.Sorted(slices.Values(append([]uint32{who.GID}, who.Groups...)))) {
+		if _, err := user.LookupGroupId(strconv.Itoa(int(gid))); err != nil {
+			remote = append(remote, strconv.Itoa(int(gid)))
+		}
+	}
+	groups, err := getent(ctx, "group", remote...)
+	for _, fields := range groups {
+		owner.Group += strings.Join(fields[:3], ":") + ":\n" // the members may be thousands
+	}
+	return owner, err
+}
+
+// GroupID finds a group by name.
+func GroupID(ctx context.Context, name string) (uint32, error) {
+	groups, err := getent(ctx, "group", name)
+	if err != nil {
+		return 0, err
+	}
+	if len(groups) == 0 {
+		return 0, fmt.Errorf("there is no group %q; create it with `groupadd`", name)
+	}
+	gid, err := strconv.ParseUint(groups[0][2], 10, 32)
+	return uint32(gid), err
+}
+
+// getent asks the name service, which a static program cannot do by itself.
+// It leaves out unknown keys, and any password's hash.
+func getent(ctx context.Context, database string, keys ...string) (entries [][]string, err error) {
+	if len(keys) == 0 {
+		return nil, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, lookUpPatience)
+	defer cancel()
+	output, err := exec.CommandContext(ctx, "getent", append([]string{"--", database}, keys...)...).Output()
+	const notFound = 2
+	if exit, ok := errors.AsType[*exec.ExitError](err); err != nil && (!ok || exit.ExitCode() != notFound) {
+		return nil, fmt.Errorf("look up %s %s: %w; check the head's name service", database, keys[0], err)
+	}
+	for line := range strings.Lines(string(output)) {
+		if fields := strings.Split(strings.TrimSuffix(line, "\n"), ":"); len(fields) >= 3 {
+			fields[1] = "x"
+			entries = append(entries, fields)
+		}
+	}
+	return entries, nil
+}

@@ -1,0 +1,228 @@
+// Package api is how commands talk to the head: HTTP with JSON, on a Unix
+// socket in the state directory. The kernel tells the head who is calling.
+package api
+
+import (
+	"encoding/json"
+	"time"
+	"unicode/utf8"
+
+	"nightgrid/internal/job"
+	"nightgrid/internal/quantity"
+)
+
+const (
+	// SocketName is the socket's name in the state directory.
+	SocketName = "head.sock"
+	// MaxRequest bounds a request's body. Linux itself passes a program 2 MiB.
+	MaxRequest = 4 << 20
+	// MaxInput bounds one piece of a job's standard input.
+	MaxInput = 1 << 20
+	// DetachAfter is how long an attached job outlives the last call that follows it.
+	DetachAfter = 30 * time.Second
+)
+
+// Text is bytes that are usually UTF-8, as file names and arguments are. JSON
+// holds it as a string if it can, and else as {"base64": "..."}.
+type Text string
+
+type binaryText struct {
+	Base64 []byte `json:"base64"`
+}
+
+// MarshalJSON loses no byte.
+func (t Text) MarshalJSON() ([]byte, error) {
+	if utf8.ValidString(string(t)) {
+		return json.Marshal(string(t))
+	}
+	return json.Marshal(binaryText{[]byte(t)})
+}
+
+// UnmarshalJSON reads either form.
+func (t *Text) UnmarshalJSON(data []byte) error {
+	if data[0] != '{' {
+		return json.Unmarshal(data, (*string)(t))
+	}
+	var binary binaryText
+	err := json.Unmarshal(data, &binary)
+	*t = Text(binary.Base64)
+	return err
+}
+
+// Convert turns strings into Texts, or back.
+func Convert[To, From ~string](list []From) []To {
+	converted := make([]To, len(list))
+	for i, item := range list {
+		converted[i] = To(item)
+	}
+	return converted
+}
+
+// Link is a symbolic link by which the user knows a path.
+type Link struct {
+	Path   Text `json:"path"`
+	Target Text `json:"target"`
+}
+
+// Submission asks for a job. Its paths are absolute and free of symbolic links.
+type Submission struct {
+	Key      string         `json:"key,omitempty"` // the same key again makes no second job
+	Name     string         `json:"name,omitempty"`
+	Command  []Text         `json:"command"`
+	Env      []Text         `json:"env,omitempty"`
+	Dir      Text           `json:"dir"`
+	Umask    uint32         `json:"umask"`
+	CPUs     int            `json:"cpus,omitempty"`
+	Memory   quantity.Bytes `json:"memory_bytes,omitempty"`
+	Seconds  float64        `json:"time_seconds,omitempty"`
+	Array    string         `json:"array,omitempty"`
+	Output   Text           `json:"output,omitempty"`
+	Mounts   []Text         `json:"mounts,omitempty"`
+	Links    []Link         `json:"links,omitempty"`
+	Attached bool           `json:"attached,omitempty"`
+	Stdin    bool           `json:"stdin,omitempty"`
+}
+
+// Submitted acknowledges a job, which is then on disk.
+type Submitted struct {
+	ID job.ID `json:"id"`
+}
+
+// Job is a job, a whole array, or one task.
+type Job struct {
+	ID         job.ID            `json:"id"`
+	Task       *int              `json:"task,omitempty"`
+	Name       string            `json:"name"`
+	User       string            `json:"user"`
+	State      job.State         `json:"state"`
+	Node       job.NodeName      `json:"node"`
+	ExitCode   *int              `json:"exit_code"` // null until it has ended
+	Attempts   int               `json:"attempts"`
+	Reason     string            `json:"reason,omitempty"`
+	CPUs       int               `json:"cpus"`
+	Array      string            `json:"array,omitempty"`
+	Counts     map[job.State]int `json:"counts,omitempty"`
+	Submitted  time.Time         `json:"submitted,omitzero"`
+	Started    time.Time         `json:"started,omitzero"`
+	Ended      time.Time         `json:"ended,omitzero"`
+	CPUSeconds float64           `json:"cpu_seconds,omitempty"`
+	PeakMemory quantity.Bytes    `json:"peak_memory_bytes,omitempty"`
+}
+
+// Ref names the job as a user would.
+func (j Job) Ref() job.Ref { return job.Ref{Job: j.ID, Task: j.Task} }
+
+// Detail is all that is known of a job.
+type Detail struct {
+	Job
+	Command []Text         `json:"command"`
+	Dir     Text           `json:"dir"`
+	Memory  quantity.Bytes `json:"memory_bytes,omitempty"`
+	Seconds float64        `json:"time_seconds,omitempty"`
+	Output  Text           `json:"output,omitempty"`
+	Sees    []Text         `json:"sees"`
+	Hidden  []Text         `json:"hidden,omitempty"`
+	Private []Text         `json:"private,omitempty"`
+	// Troubled is an array's first tasks that have ended and not completed.
+	Troubled []Job `json:"troubled,omitempty"`
+}
+
+// Retried says how many tasks will run again.
+type Retried struct {
+	Tasks int `json:"tasks"`
+}
+
+// Event is one line of a job's output stream. Tasks come whole and in order.
+type Event struct {
+	// Begin precedes an attempt's output, always from its first byte.
+	Begin  *Begin `json:"begin,omitempty"`
+	Stdout []byte `json:"stdout,omitempty"`
+	Stderr []byte `json:"stderr,omitempty"`
+	// Waiting says why the job has not started.
+	Waiting string `json:"waiting,omitempty"`
+	// Finished follows the last output of the attempt that counts.
+	Finished bool    `json:"finished,omitempty"`
+	End      *Detail `json:"end,omitempty"` // the last line
+}
+
+// Begin names the attempt whose output follows.
+type Begin struct {
+	Task    int    `json:"task"`
+	Attempt int    `json:"attempt"`
+	Reason  string `json:"reason,omitempty"` // why the one before it ended
+}
+
+// NodeState is where a machine stands.
+type NodeState string
+
+// The states of a machine.
+const (
+	Seen    NodeState = "seen" // it asked to boot, and is not approved
+	Booting NodeState = "booting"
+	Ready   NodeState = "ready"
+	Busy    NodeState = "busy"
+	Drained NodeState = "drained" // it finishes its jobs and takes no more
+	Lost    NodeState = "lost"
+	Off     NodeState = "off"
+)
+
+// Node is a machine.
+type Node struct {
+	Name       job.NodeName   `json:"name"`
+	MAC        string         `json:"mac"`
+	Room       string         `json:"room"`
+	State      NodeState      `json:"state"`
+	Address    string         `json:"address,omitempty"`
+	Firmware   string         `json:"firmware,omitempty"`
+	Arch       string         `json:"arch,omitempty"`
+	CPUs       int            `json:"cpus"`
+	UsedCPUs   int            `json:"used_cpus"`
+	Memory     quantity.Bytes `json:"memory_bytes"`
+	UsedMemory quantity.Bytes `json:"used_memory_bytes"`
+	Jobs       int            `json:"jobs"`
+	CPUModel   string         `json:"cpu_model,omitempty"`
+	Model      string         `json:"model,omitempty"`
+	Kernel     string         `json:"kernel,omitempty"`
+	Drivers    []string       `json:"drivers,omitempty"`
+	NoLimits   bool           `json:"no_limits,omitempty"`
+}
+
+// NodeAction is something that an administrator does to a machine.
+type NodeAction string
+
+// The actions.
+const (
+	Approve NodeAction = "approve"
+	Drain   NodeAction = "drain"
+	Resume  NodeAction = "resume"
+	Forget  NodeAction = "forget"
+)
+
+// NodeChange goes with a NodeAction.
+type NodeChange struct {
+	Name job.NodeName `json:"name,omitempty"` // for Approve
+}
+
+// LogLine is something that a machine did or said.
+type LogLine struct {
+	Time  time.Time `json:"time"`
+	Stage string    `json:"stage"`
+	Text  string    `json:"text"`
+}
+
+// Token lets one ordinary machine join.
+type Token struct {
+	Token   string    `json:"token"`
+	Expires time.Time `json:"expires"`
+}
+
+// None is a request or a reply that says nothing.
+type None struct{}
+
+// Error is the head's refusal, with its cause and fix.
+type Error struct {
+	Status  int    `json:"-"`
+	Message string `json:"error"`
+}
+
+func (e *Error) Error() string { return e.Message }

@@ -1,0 +1,179 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"nightgrid/internal/api"
+	"nightgrid/internal/job"
+	"nightgrid/scheduler"
+)
+
+func jobsCommand() *cobra.Command {
+	var all bool
+	cmd := listing("jobs", "List unfinished jobs", func(cmd *cobra.Command, _ []string) ([]api.Job, error) {
+		return connect(cmd).Jobs(cmd.Context(), all)
+	}, showJobs)
+	cmd.Flags().BoolVarP(&all, "all", "a", false, "list finished jobs too")
+	return cmd
+}
+
+func showJobs(cmd *cobra.Command, jobs []api.Job) error {
+	rows := make([][]string, 0, len(jobs)+1)
+	rows = append(rows, []string{"ID", "NAME", "USER", "STATE", "NODE", "TIME", "EXIT", "TASKS"})
+	for _, j := range jobs {
+		rows = append(rows, []string{j.Ref().String(), fmt.Sprintf("%.30s", j.Name), j.User, string(j.State), string(j.Node), elapsed(j), exitCode(j), describeCounts(j.Counts)})
+	}
+	return table(cmd.OutOrStdout(), rows)
+}
+
+func elapsed(j api.Job) string {
+	switch {
+	case j.Started.IsZero():
+		return ""
+	case j.Ended.IsZero():
+		return time.Since(j.Started).Round(time.Second).String()
+	}
+	return j.Ended.Sub(j.Started).Round(time.Second).String()
+}
+
+func exitCode(j api.Job) string {
+	if j.ExitCode == nil {
+		return ""
+	}
+	return strconv.Itoa(*j.ExitCode)
+}
+
+func describeCounts(counts map[job.State]int) string {
+	var parts []string
+	for _, state := range scheduler.States() {
+		if counts[state] > 0 {
+			parts = append(parts, fmt.Sprintf("%d %s", counts[state], state))
+		}
+	}
+	return strings.Join(parts, ", ")
+}
+
+func jobCommand() *cobra.Command {
+	return listing("job ID", "Show one job, or one task as 12_3", func(cmd *cobra.Command, args []string) (api.Detail, error) {
+		ref, err := job.ParseRef(args[0])
+		if err != nil {
+			return api.Detail{}, &usageError{err}
+		}
+		return connect(cmd).Job(cmd.Context(), ref)
+	}, showJob)
+}
+
+func showJob(cmd *cobra.Command, j api.Detail) error {
+	var rows [][]string
+	add := func(label, value string) {
+		if value != "" {
+			rows = append(rows, []string{label + ":", value})
+		}
+	}
+	seconds := func(value float64) time.Duration {
+		return time.Duration(value * float64(time.Second)).Round(time.Millisecond)
+	}
+	add("Job", j.Ref().String())
+	add("Name", j.Name)
+	add("User", j.User)
+	add("State", string(j.State))
+	add("Reason", j.Reason)
+	add("Exit code", exitCode(j.Job))
+	add("Array", j.Array)
+	add("Tasks", describeCounts(j.Counts))
+	add("Command", strings.Join(quoteAll(j.Command), " "))
+	add("Directory", quote(j.Dir))
+	add("Output", quote(j.Output))
+	add("Node", string(j.Node))
+	add("Attempts", unlessZero(j.Attempts))
+	add("CPUs", unlessZero(j.CPUs))
+	add("Memory", unlessZero(j.Memory))
+	add("Time limit", unlessZero(seconds(j.Seconds)))
+	add("Submitted", localTime(j.Submitted))
+	add("Started", localTime(j.Started))
+	add("Ended", localTime(j.Ended))
+	add("CPU time", unlessZero(seconds(j.CPUSeconds)))
+	add("Peak memory", unlessZero(j.PeakMemory))
+	add("Sees", strings.Join(quoteAll(j.Sees), " "))
+	add("Hidden from it", strings.Join(quoteAll(j.Hidden), " "))
+	add("Changed in private", strings.Join(quoteAll(j.Private), " "))
+	for _, task := range j.Troubled {
+		add("Task "+task.Ref().String(), describeEnd(task))
+	}
+	return table(cmd.OutOrStdout(), rows)
+}
+
+func logsCommand() *cobra.Command {
+	var follow, remove bool
+	cmd := Command("logs ID...", "Show what a job has printed", func(cmd *cobra.Command, args []string) error {
+		client := connect(cmd)
+		return forEachJob(cmd, args, func(ref job.Ref) error {
+			if remove {
+				return client.DeleteOutput(cmd.Context(), ref)
+			}
+			shown := newPrinter(cmd)
+			end, err := client.Output(cmd.Context(), ref, follow, shown.handle)
+			if end.Output != "" {
+				Say(cmd, "job %v writes its output to %s", ref, quote(end.Output))
+			}
+			return errors.Join(err, shown.verdict(ref))
+		})
+	})
+	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "keep showing output until the job ends")
+	cmd.Flags().BoolVar(&remove, "delete", false, "delete the output of finished jobs instead")
+	return cmd
+}
+
+func waitCommand() *cobra.Command {
+	return Command("wait ID...", "Wait for jobs to end; fail if one did", func(cmd *cobra.Command, args []string) error {
+		client := connect(cmd)
+		return forEachJob(cmd, args, func(ref job.Ref) error {
+			end, err := client.Wait(cmd.Context(), ref)
+			if err != nil {
+				return err
+			}
+			return report(cmd, end, true)
+		})
+	})
+}
+
+func cancelCommand() *cobra.Command {
+	return Command("cancel ID...", "Cancel jobs, and wait until they have stopped", func(cmd *cobra.Command, args []string) error {
+		client := connect(cmd)
+		var stopping []job.Ref
+		status := forEachJob(cmd, args, func(ref job.Ref) error {
+			j, err := client.Cancel(cmd.Context(), ref)
+			if err == nil && !j.State.Final() {
+				stopping = append(stopping, ref)
+			} else if err == nil && j.State == job.Completed {
+				Say(cmd, "job %v had already completed", ref)
+			}
+			return err
+		})
+		for _, ref := range stopping {
+			if _, err := client.Wait(cmd.Context(), ref); err != nil {
+				return err
+			}
+		}
+		return status
+	})
+}
+
+func retryCommand() *cobra.Command {
+	return Command("retry ID...", "Run again the tasks that did not complete", func(cmd *cobra.Command, args []string) error {
+		client := connect(cmd)
+		return forEachJob(cmd, args, func(ref job.Ref) error {
+			retried, err := client.Retry(cmd.Context(), ref)
+			if err == nil {
+				Say(cmd, "job %v: tasks queued again: %d", ref, retried.Tasks)
+			}
+			return err
+		})
+	})
+}

@@ -1,0 +1,77 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"nightgrid/internal/api"
+)
+
+func nodesCommand() *cobra.Command {
+	return listing("nodes", "List the machines", func(cmd *cobra.Command, _ []string) ([]api.Node, error) {
+		return connect(cmd).Nodes(cmd.Context())
+	}, showNodes)
+}
+
+func showNodes(cmd *cobra.Command, nodes []api.Node) error {
+	rows := [][]string{{"NAME", "STATE", "ROOM", "MAC", "ADDRESS", "CPUS", "MEMORY"}}
+	for _, n := range nodes {
+		cpus := ""
+		if n.CPUs > 0 {
+			cpus = fmt.Sprintf("%d/%d", n.UsedCPUs, n.CPUs)
+		}
+		rows = append(rows, []string{string(n.Name), string(n.State), n.Room, n.MAC, n.Address, cpus, unlessZero(n.Memory)})
+	}
+	err := table(cmd.OutOrStdout(), rows)
+	if slices.ContainsFunc(nodes, func(n api.Node) bool { return n.State == api.Seen }) {
+		Say(cmd, "a seen machine boots from here after `nightgrid node approve NAME`")
+	}
+	return err
+}
+
+func nodeCommand() *cobra.Command {
+	var change api.NodeChange
+	act := func(action api.NodeAction, summary string) *cobra.Command {
+		return Command(string(action)+" NODE...", summary, func(cmd *cobra.Command, args []string) error {
+			if change.Name != "" && len(args) > 1 {
+				return &usageError{errors.New("--name names one machine; give only one")}
+			}
+			client := connect(cmd)
+			return forEach(cmd, args, func(node string) error {
+				_, err := client.ChangeNode(cmd.Context(), node, action, change)
+				return err
+			})
+		})
+	}
+	approve := act(api.Approve, "Let machines boot from this head, by name or MAC address")
+	approve.Flags().StringVar((*string)(&change.Name), "name", "", "give the machine this `name`")
+	return Group("node", "Manage machines", approve,
+		act(api.Drain, "Let machines finish their jobs, and give them no more"),
+		act(api.Resume, "Give drained machines jobs again"),
+		act(api.Forget, "Take idle machines out of the cluster"),
+		listing("log NODE", "Show a machine's boot stages and messages", func(cmd *cobra.Command, args []string) ([]api.LogLine, error) {
+			return connect(cmd).NodeLog(cmd.Context(), args[0])
+		}, showNodeLog),
+		listing("token", "Print a token with which one Linux machine can join", func(cmd *cobra.Command, _ []string) (api.Token, error) {
+			return connect(cmd).Token(cmd.Context())
+		}, func(cmd *cobra.Command, token api.Token) error {
+			_, err := fmt.Fprintln(cmd.OutOrStdout(), token.Token)
+			return err
+		}),
+	)
+}
+
+func showNodeLog(cmd *cobra.Command, lines []api.LogLine) error {
+	if len(lines) == 0 {
+		Say(cmd, "the machine has not called since the head started")
+	}
+	var rows [][]string
+	for _, line := range lines {
+		rows = append(rows, []string{line.Time.Local().Format(time.DateTime + ".0"), line.Stage, line.Text})
+	}
+	return table(cmd.OutOrStdout(), rows)
+}

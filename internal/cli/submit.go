@@ -1,0 +1,111 @@
+package cli
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"nightgrid/internal/api"
+	"nightgrid/internal/quantity"
+)
+
+// jobOptions are what `run` and `submit` share.
+type jobOptions struct {
+	api.Submission
+	time   time.Duration
+	output string
+	mounts []string
+}
+
+func jobCommandWith(use, summary string, start func(*cobra.Command, api.Submission) error) *cobra.Command {
+	var o jobOptions
+	cmd := Command(use, summary, func(cmd *cobra.Command, args []string) error {
+		if err := o.complete(args); err != nil {
+			return err
+		}
+		return start(cmd, o.Submission)
+	})
+	flags := cmd.Flags()
+	flags.SetInterspersed(false) // what follows the program's name is the program's
+	flags.IntVar(&o.CPUs, "cpus", 1, "the `number` of CPUs, all on one node")
+	Option(cmd, &o.Memory, quantity.ParseBytes, "mem", "the `size` of memory, such as 2G (default: the CPUs' share of a node, doubled when it runs out)")
+	Option(cmd, &o.time, quantity.ParseDuration, "time", "the `limit` on run time, such as 90m (default: none)")
+	flags.StringVar(&o.Array, "array", "", "run one task for each number in a `list` such as 1-100, or 1-100%4 for four at a time")
+	flags.StringVar(&o.Name, "name", "", "a `name` to show in listings")
+	flags.StringVar(&o.output, "output", "", "write the output to a `file`; %j stands for the job and %a for the task")
+	flags.StringArrayVar(&o.mounts, "mount", nil, "also share this `path` of the head with the job; may be repeated")
+	return cmd
+}
+
+// complete adds what the job inherits from this process.
+func (o *jobOptions) complete(command []string) error {
+	if o.CPUs < 1 {
+		return &usageError{errors.New("--cpus: a job needs at least 1")}
+	}
+	o.Key, o.Seconds = rand.Text(), o.time.Seconds()
+	o.Command, o.Env = api.Convert[api.Text](command), api.Convert[api.Text](os.Environ())
+	o.Umask = uint32(syscall.Umask(0))
+	syscall.Umask(int(o.Umask))
+	var err error
+	if o.Dir, err = o.resolve("."); err != nil {
+		return fmt.Errorf("find the working directory: %w; change to one that exists", err)
+	}
+	if home := os.Getenv("HOME"); filepath.IsAbs(home) {
+		_, _ = o.resolve(home) // only for its link
+	}
+	for _, mount := range o.mounts {
+		resolved, err := o.resolve(mount)
+		if err != nil {
+			return fmt.Errorf("--mount: %w; name a path that exists on the head", err)
+		}
+		o.Mounts = append(o.Mounts, resolved)
+	}
+	if o.output != "" {
+		if _, err := os.Stat(filepath.Dir(o.output)); errors.Is(err, fs.ErrNotExist) && !strings.Contains(filepath.Dir(o.output), "%") {
+			return fmt.Errorf("--output: there is no directory %s; create it first", filepath.Dir(o.output))
+		}
+		o.Output = api.Text(o.output)
+	}
+	return nil
+}
+
+// resolve follows symbolic links, and has the job find the path under the name
+// that the user knows too.
+func (o *jobOptions) resolve(name string) (api.Text, error) {
+	known, err := filepath.Abs(name)
+	if err != nil {
+		return "", err
+	}
+	resolved, err := filepath.EvalSymlinks(known)
+	if err != nil || resolved == known {
+		return api.Text(resolved), err
+	}
+	// Link the first part that is a link, so that paths beside this one work too.
+	first := known
+	for at := known; at != "/"; at = filepath.Dir(at) {
+		if _, err := os.Readlink(at); err == nil {
+			first = at
+		}
+	}
+	target, err := filepath.EvalSymlinks(first)
+	o.Links = append(o.Links, api.Link{Path: api.Text(first), Target: api.Text(target)})
+	return api.Text(resolved), err
+}
+
+func submitCommand() *cobra.Command {
+	return jobCommandWith("submit COMMAND...", "Queue a job and print its id", func(cmd *cobra.Command, submission api.Submission) error {
+		id, err := connect(cmd).Submit(cmd.Context(), submission)
+		if err == nil {
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), id)
+		}
+		return err
+	})
+}

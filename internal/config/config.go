@@ -1,0 +1,193 @@
+// Package config reads the head's one TOML file. A mistake is reported with its
+// line, its key and the fix.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"nightgrid/bootserver"
+	"nightgrid/internal/quantity"
+	"nightgrid/internal/spool"
+)
+
+// DefaultFile is read if it exists and no other is named.
+const DefaultFile = "/etc/nightgrid/nightgrid.toml"
+
+// Config is the site's settings.
+type Config struct {
+	Listen     netip.AddrPort
+	AdminGroup string
+	Networks   []*bootserver.Network
+
+	GiveUp          time.Duration
+	KernelArguments string
+
+	Logs            spool.Limits
+	ProcessesPerCPU int
+
+	Software, Data, HomeReadable []string
+}
+
+// Default is the settings of a site with no file.
+func Default() *Config {
+	return &Config{
+		Listen: netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), 7170), GiveUp: 10 * time.Minute,
+		Logs: spool.Limits{Task: 256 * quantity.MiB, User: 10 * quantity.GiB}, ProcessesPerCPU: 1024,
+		HomeReadable: []string{
+			".bashrc", ".bash_profile", ".bash_aliases", ".profile", ".zshrc", ".zshenv", ".inputrc",
+			".local", ".conda", ".condarc", ".mamba", ".mambarc", ".pixi", ".pyenv", ".venv", ".venvs", ".virtualenvs",
+			".Rprofile", ".Renviron", ".R", ".julia", ".juliaup", ".cargo/bin", ".rustup", ".nvm", ".sdkman", ".opam",
+			".octaverc", ".matlab", ".ncbirc", ".nextflow", ".spack", ".config/matplotlib",
+		},
+	}
+}
+
+func newNetwork() *bootserver.Network { return &bootserver.Network{LeaseTime: 12 * time.Hour} }
+
+// Network returns the settings for an interface, and adds them if there are none.
+func (c *Config) Network(device string) *bootserver.Network {
+	for _, network := range c.Networks {
+		if network.Interface == device {
+			return network
+		}
+	}
+	network := newNetwork()
+	network.Interface, c.Networks = device, append(c.Networks, network)
+	return network
+}
+
+// document is the file as it is written.
+type document struct {
+	Listen     string         `toml:"listen" example:"'192.168.50.1:7170'"`
+	AdminGroup string         `toml:"admin_group" example:"'technicians'"`
+	Network    []networkTable `toml:"network"`
+	Boot       struct {
+		GiveUpAfter     string `toml:"give_up_after" example:"'10m'"`
+		KernelArguments string `toml:"kernel_arguments" example:"'console=ttyS0'"`
+	} `toml:"boot"`
+	Jobs struct {
+		LogLimit        string `toml:"log_limit" example:"'256M'"`
+		LogQuota        string `toml:"log_quota" example:"'10G'"`
+		ProcessesPerCPU *int   `toml:"processes_per_cpu" example:"1024"`
+	} `toml:"jobs"`
+	Files struct {
+		Software     []string `toml:"software" example:"['/apps']"`
+		Data         []string `toml:"data" example:"['/data']"`
+		HomeReadable []string `toml:"home_readable" example:"['.gem']"`
+		HomeHidden   []string `toml:"home_hidden" example:"['.Renviron']"`
+	} `toml:"files"`
+}
+
+type networkTable struct {
+	Interface string   `toml:"interface" example:"'eth1'"`
+	DHCPRange string   `toml:"dhcp_range" example:"'192.168.50.100-192.168.50.200'"`
+	Router    string   `toml:"router" example:"'192.168.50.254'"`
+	DNS       []string `toml:"dns" example:"['192.168.50.254']"`
+	LeaseTime string   `toml:"lease_time" example:"'12h'"`
+}
+
+// Load reads a file over the defaults.
+func Load(name string) (*Config, error) {
+	s, err := readSource(name)
+	if err != nil {
+		return nil, err
+	}
+	var d document
+	if err := s.decode(&d); err != nil {
+		return nil, err
+	}
+	c := Default()
+	c.AdminGroup = strings.TrimSpace(d.AdminGroup)
+	set(s, "listen", d.Listen, ParseListen, &c.Listen)
+	for i, table := range d.Network {
+		c.Networks = append(c.Networks, table.parse(s, "network."+strconv.Itoa(i)+"."))
+	}
+	set(s, "boot.give_up_after", d.Boot.GiveUpAfter, quantity.ParseDuration, &c.GiveUp)
+	set(s, "boot.kernel_arguments", d.Boot.KernelArguments, parseKernelArguments, &c.KernelArguments)
+	set(s, "jobs.log_limit", d.Jobs.LogLimit, quantity.ParseBytes, &c.Logs.Task)
+	set(s, "jobs.log_quota", d.Jobs.LogQuota, quantity.ParseBytes, &c.Logs.User)
+	if count := d.Jobs.ProcessesPerCPU; count != nil {
+		if c.ProcessesPerCPU = *count; *count < 1 || *count > 16384 {
+			s.reject("jobs.processes_per_cpu", errors.New("write a number from 1 to 16384"))
+		}
+	}
+	setEach(s, "files.software", d.Files.Software, parseAbsolute, &c.Software)
+	setEach(s, "files.data", d.Files.Data, parseAbsolute, &c.Data)
+	setEach(s, "files.home_readable", d.Files.HomeReadable, parseDotEntry, &c.HomeReadable)
+	var hidden []string
+	setEach(s, "files.home_hidden", d.Files.HomeHidden, func(text string) (string, error) {
+		entry, err := parseDotEntry(text)
+		if err == nil && !slices.Contains(c.HomeReadable, entry) {
+			err = fmt.Errorf("%s is not on the list of readable entries; name one of %s", entry, strings.Join(c.HomeReadable, ", "))
+		}
+		return entry, err
+	}, &hidden)
+	c.HomeReadable = slices.DeleteFunc(c.HomeReadable, func(entry string) bool { return slices.Contains(hidden, entry) })
+	return c, s.err
+}
+
+func (t networkTable) parse(s *source, prefix string) *bootserver.Network {
+	n := newNetwork()
+	if n.Interface = strings.TrimSpace(t.Interface); n.Interface == "" {
+		s.reject(prefix+"interface", errors.New(`each [[network]] needs one, such as interface = "eth1"`))
+	}
+	set(s, prefix+"dhcp_range", t.DHCPRange, bootserver.ParseRange, &n.Range)
+	set(s, prefix+"router", t.Router, parseIPv4, &n.Router)
+	setEach(s, prefix+"dns", t.DNS, parseIPv4, &n.DNS)
+	if set(s, prefix+"lease_time", t.LeaseTime, quantity.ParseDuration, &n.LeaseTime); n.LeaseTime < 10*time.Second {
+		s.reject(prefix+"lease_time", errors.New("a boot would outlast it; write 10s or more"))
+	}
+	return n
+}
+
+// ParseListen reads ADDRESS:PORT, or :PORT for every address.
+func ParseListen(text string) (netip.AddrPort, error) {
+	address, err := net.ResolveTCPAddr("tcp", text)
+	if err != nil {
+		return netip.AddrPort{}, fmt.Errorf("%.60q is not an address and a port; write it like 192.168.50.1:7170, or :7170 for every address", text)
+	}
+	if address.IP == nil {
+		address.IP = net.IPv4zero
+	}
+	return netip.AddrPortFrom(address.AddrPort().Addr().Unmap(), address.AddrPort().Port()), nil
+}
+
+func parseIPv4(text string) (netip.Addr, error) {
+	address, _ := netip.ParseAddr(text)
+	if !address.Is4() {
+		return address, fmt.Errorf("%.40q is not an IPv4 address; write it like 192.168.50.254", text)
+	}
+	return address, nil
+}
+
+// parseKernelArguments allows nothing that GRUB or iPXE would take for a command.
+func parseKernelArguments(text string) (string, error) {
+	if !regexp.MustCompile(`^[\w .,:=/@+-]{0,1000}$`).MatchString(text) {
+		return "", errors.New("use at most 1000 letters, digits, spaces and . , : = / @ + - _")
+	}
+	return text, nil
+}
+
+func parseAbsolute(text string) (string, error) {
+	if !path.IsAbs(text) {
+		return "", fmt.Errorf("%.60q is not a full path; start it with /", text)
+	}
+	return path.Clean(text), nil
+}
+
+func parseDotEntry(text string) (string, error) {
+	entry := path.Clean(strings.TrimPrefix(text, "~/"))
+	if !strings.HasPrefix(entry, ".") || entry == "." || strings.HasPrefix(entry, "..") {
+		return "", fmt.Errorf("%.60q is not a dot entry of a home; write it like .gem or .config/tool", text)
+	}
+	return entry, nil
+}

@@ -1,0 +1,117 @@
+package head
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"nightgrid/internal/api"
+	"nightgrid/internal/job"
+	"nightgrid/internal/journal"
+	"nightgrid/scheduler"
+)
+
+const (
+	maxReason   = 2000
+	maxTroubled = 20
+	maxNoted    = 20
+)
+
+func second(t time.Time) time.Time { return t.Truncate(time.Second).UTC() }
+
+// summarise describes a job, or the one task that ref names.
+func summarise(j *scheduler.Job, ref job.Ref) api.Job {
+	row := api.Job{ID: j.ID, Task: ref.Task, Name: j.Spec.Name, User: j.Spec.Owner.Name, CPUs: j.Spec.CPUs, Submitted: second(j.Submitted)}
+	if j.Array.IsArray() && ref.Task == nil {
+		summariseArray(j, &row)
+		return row
+	}
+	task := j.Task(0)
+	if ref.Task != nil {
+		task = j.Task(*ref.Task)
+	}
+	row.State, row.Attempts, row.Reason = task.State, task.Attempts, printable(task.Reason, maxReason)
+	row.CPUSeconds, row.PeakMemory = task.CPUTime.Seconds(), task.PeakMemory
+	if task.State != job.Pending {
+		row.Node, row.Started, row.Ended = task.Node, task.Started.UTC(), task.Ended.UTC()
+	}
+	if task.State.Final() {
+		row.ExitCode = new(task.ExitCode)
+	}
+	return row
+}
+
+func summariseArray(j *scheduler.Job, row *api.Job) {
+	row.State, row.Attempts, row.Array, row.Started = j.State(), j.Summary.Attempts, j.Array.String(), j.Summary.Started.UTC()
+	row.CPUSeconds, row.PeakMemory, row.Counts = j.Summary.CPUTime.Seconds(), j.Summary.PeakMemory, map[job.State]int{}
+	for _, state := range scheduler.States() {
+		if count := j.Count(state); count > 0 {
+			row.Counts[state] = count
+		}
+	}
+	if !row.State.Final() {
+		return
+	}
+	row.Ended, row.ExitCode = j.Summary.Changed.UTC(), new(0)
+	for position := 0; row.State != job.Completed && position < j.Array.Len(); position++ {
+		if task := j.Task(j.Array.At(position)); task.State == row.State {
+			*row.ExitCode = task.ExitCode
+			break
+		}
+	}
+}
+
+func (h *Head) detail(state *journal.State, j *scheduler.Job, ref job.Ref) api.Detail {
+	spec := j.Spec
+	detail := api.Detail{
+		Job: summarise(j, ref), Command: api.Convert[api.Text](spec.Args), Dir: api.Text(spec.Dir), Memory: spec.Memory,
+		Seconds: spec.Time.Seconds(), Output: api.Text(spec.Output), Sees: api.Convert[api.Text](spec.Exports),
+	}
+	if detail.State == job.Pending {
+		detail.Reason = joinReasons(detail.Reason, h.whyWaiting(state, j))
+	}
+	var numbers []int
+	if ref.Task != nil {
+		numbers = []int{*ref.Task}
+	} else {
+		numbers = slices.Sorted(maps.Keys(j.Tasks))
+	}
+	for _, number := range numbers {
+		task := j.Task(number)
+		detail.Hidden, detail.Private = note(detail.Hidden, task.Hidden), note(detail.Private, task.Private)
+		if detail.Counts == nil {
+			detail.Memory = max(detail.Memory, task.Memory)
+		} else if atRest(task.State) && task.State != job.Completed && task.Attempts > 0 && len(detail.Troubled) < maxTroubled {
+			detail.Troubled = append(detail.Troubled, summarise(j, job.Ref{Job: j.ID, Task: &number}))
+		}
+	}
+	return detail
+}
+
+func joinReasons(first, second string) string {
+	if first == "" {
+		return second
+	}
+	return first + "; " + second
+}
+
+func note(list []api.Text, paths []string) []api.Text {
+	for _, path := range paths {
+		if len(list) < maxNoted && !slices.Contains(list, api.Text(path)) {
+			list = append(list, api.Text(path))
+		}
+	}
+	return list
+}
+
+func (h *Head) whyWaiting(state *journal.State, j *scheduler.Job) string {
+	nodes := h.working(state)
+	if len(nodes) == 0 {
+		return "no node is ready; see `nightgrid nodes`"
+	}
+	if err := scheduler.Feasible(j.Spec, nodes); err != nil {
+		return fmt.Sprintf("of the nodes that are ready, %v", err)
+	}
+	return "the nodes are busy with earlier jobs"
+}

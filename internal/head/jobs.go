@@ -1,0 +1,154 @@
+package head
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"nightgrid/internal/api"
+	"nightgrid/internal/job"
+	"nightgrid/internal/journal"
+	"nightgrid/scheduler"
+)
+
+// find looks in the queue, then in the history.
+func (h *Head) find(state *journal.State, who caller, ref job.Ref) (j *scheduler.Job, err error) {
+	if j = state.Queue.Job(ref.Job); j == nil {
+		if j, err = h.history.Get(ref.Job); err != nil {
+			return nil, err
+		}
+	}
+	switch {
+	case j == nil:
+		return nil, &api.Error{Status: http.StatusNotFound, Message: fmt.Sprintf("there is no job %d; `nightgrid jobs --all` lists yours", ref.Job)}
+	case !who.owns(j):
+		return nil, &api.Error{Status: http.StatusForbidden, Message: fmt.Sprintf("job %d is another user's; ask its owner or an administrator", ref.Job)}
+	case ref.Task == nil:
+		return j, nil
+	case !j.Array.IsArray():
+		return nil, badRequest(fmt.Errorf("job %d is not an array; write just %[1]d", ref.Job))
+	}
+	if _, exists := j.Array.Position(*ref.Task); !exists {
+		return nil, &api.Error{Status: http.StatusNotFound, Message: fmt.Sprintf("job %d has no task %d; its tasks are %.100s", ref.Job, *ref.Task, j.Array)}
+	}
+	return j, nil
+}
+
+// jobReader reads one job again and again, and loads it from the history only once.
+type jobReader struct {
+	*Head
+	who      caller
+	ref      job.Ref
+	archived *scheduler.Job
+}
+
+func (r *jobReader) read(use func(*journal.State, *scheduler.Job)) (err error) {
+	r.journal.View(func(state *journal.State) {
+		j := r.archived
+		if j == nil {
+			if j, err = r.find(state, r.who, r.ref); err != nil {
+				return
+			}
+			if state.Queue.Job(j.ID) == nil {
+				r.archived = j
+			}
+		}
+		use(state, j)
+	})
+	return err
+}
+
+func stateOf(j *scheduler.Job, ref job.Ref) job.State {
+	if ref.Task != nil {
+		return j.Task(*ref.Task).State
+	}
+	return j.State()
+}
+
+// atRest is true when nothing more happens without the user.
+func atRest(state job.State) bool { return state.Final() || state == job.Held }
+
+func (h *Head) getJob(ctx context.Context, who caller, ref job.Ref, wait bool) (detail api.Detail, err error) {
+	changed, stop := h.watchers.watch(ref.Job)
+	defer stop()
+	for reader := (&jobReader{Head: h, who: who, ref: ref}); ; {
+		err := reader.read(func(state *journal.State, j *scheduler.Job) {
+			if wait = wait && !atRest(stateOf(j, ref)); !wait {
+				detail = h.detail(state, j, ref)
+			}
+		})
+		if err != nil || !wait {
+			return detail, err
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return detail, journal.ErrClosed
+		}
+	}
+}
+
+func (h *Head) listJobs(who caller, all bool) ([]api.Job, error) {
+	list := []api.Job{}
+	queued := map[job.ID]bool{}
+	h.journal.View(func(state *journal.State) {
+		for j := range state.Queue.Jobs() {
+			if who.owns(j) && (all || !j.State().Final()) {
+				list = append(list, summarise(j, job.Ref{Job: j.ID}))
+			}
+			if all {
+				queued[j.ID] = true
+			}
+		}
+	})
+	var err error
+	if all {
+		err = h.history.Each(func(j *scheduler.Job) {
+			if who.owns(j) && !queued[j.ID] {
+				list = append(list, summarise(j, job.Ref{Job: j.ID}))
+			}
+		})
+	}
+	slices.SortFunc(list, func(a, b api.Job) int { return cmp.Compare(a.ID, b.ID) })
+	return list, err
+}
+
+func (h *Head) cancelJob(who caller, ref job.Ref) (detail api.Detail, err error) {
+	err = h.journal.Update(func(tx *journal.Tx) error {
+		j, err := h.find(tx.State, who, ref)
+		if err != nil {
+			return err
+		}
+		if !stateOf(j, ref).Final() {
+			h.cancel(tx, ref)
+		}
+		detail = h.detail(tx.State, j, ref)
+		return nil
+	})
+	return detail, err
+}
+
+func (h *Head) retryJob(who caller, ref job.Ref) (retried api.Retried, err error) {
+	err = h.journal.Update(func(tx *journal.Tx) error {
+		j, err := h.find(tx.State, who, ref)
+		if err != nil {
+			return err
+		}
+		switch retried.Tasks = j.Retryable(ref); {
+		case retried.Tasks == 0:
+			return badRequest(fmt.Errorf("job %v is %s, with nothing to retry; to run it again, submit it again", ref, stateOf(j, ref)))
+		case j.Spec.Stdin && j.State().Final():
+			return badRequest(errors.New("the job read the input of `nightgrid run`, which is gone; run it again"))
+		case tx.Queue.Job(j.ID) == nil:
+			tx.DoQueue(scheduler.Change{Add: j})
+		}
+		tx.DoQueue(scheduler.Change{Retry: &ref})
+		tx.After(func() { h.attached.remove(ref.Job) })
+		h.changed(tx, tx.Queue.Job(j.ID))
+		return nil
+	})
+	return retried, err
+}

@@ -1,0 +1,187 @@
+package head
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"nightgrid/internal/api"
+	"nightgrid/internal/job"
+	"nightgrid/internal/journal"
+	"nightgrid/internal/mac"
+	"nightgrid/internal/spelling"
+)
+
+// defaultRoom holds every machine.
+const defaultRoom = "default"
+
+// freeName makes a name from the end of a card's address that no machine has.
+func freeName(state *journal.State, address mac.Address) job.NodeName {
+	name := job.NodeName(fmt.Sprintf("pc-%x", address[3:]))
+	if _, taken := state.Machines[name]; taken {
+		return job.NodeName(fmt.Sprintf("pc-%x", address[:]))
+	}
+	return name
+}
+
+// seen lists the machines that have asked to boot and are not approved.
+func (h *Head) seen(state *journal.State) (machines []journal.Machine) {
+	for _, address := range h.boot.callers() {
+		if _, approved := state.ByMAC(address); !approved {
+			machines = append(machines, journal.Machine{Name: freeName(state, address), MAC: address})
+		}
+	}
+	return machines
+}
+
+func (h *Head) listNodes() []api.Node {
+	nodes := []api.Node{}
+	h.journal.View(func(state *journal.State) {
+		for _, machine := range state.Machines {
+			nodes = append(nodes, h.describeNode(state, machine))
+		}
+		for _, machine := range h.seen(state) {
+			nodes = append(nodes, h.describeNode(state, machine))
+		}
+	})
+	slices.SortFunc(nodes, func(a, b api.Node) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.MAC, b.MAC)) })
+	return nodes
+}
+
+func (h *Head) describeNode(state *journal.State, machine journal.Machine) api.Node {
+	hardware, used, present, boot := machine.Hardware, state.Queue.Used(machine.Name), h.roster.presence(machine.Name), h.boot.record(machine.MAC)
+	node := api.Node{
+		Name: machine.Name, MAC: machine.MAC.String(), Room: defaultRoom, Firmware: string(boot.client.Firmware),
+		Arch: printable(hardware.Arch, maxName), CPUs: hardware.CPUs, UsedCPUs: used.CPUs, Memory: hardware.Memory, UsedMemory: used.Memory,
+		Jobs: len(state.Queue.Running(machine.Name)), CPUModel: printable(hardware.CPUModel, maxName), Model: printable(hardware.Model, maxName),
+		Kernel: printable(hardware.Kernel, maxName), Drivers: hardware.Drivers, NoLimits: hardware.NoLimits,
+	}
+	if address := cmp.Or(present.address, state.Leases[machine.MAC]); address.IsValid() {
+		node.Address = address.String()
+	}
+	switch {
+	case state.Machines[machine.Name].Name == "":
+		node.State = api.Seen
+	case boot.underWay() && boot.admitted.After(present.heard):
+		node.State = api.Booting
+	case present.live() && machine.Drained:
+		node.State = api.Drained
+	case present.live() && node.Jobs > 0:
+		node.State = api.Busy
+	case present.live():
+		node.State = api.Ready
+	case node.Jobs > 0 || !present.heard.IsZero() && !present.left:
+		node.State = api.Lost
+	default:
+		node.State = api.Off
+	}
+	return node
+}
+
+// findMachine takes a name or a MAC address. An address may be new to the head.
+func (h *Head) findMachine(state *journal.State, text string) (machine journal.Machine, approved bool, err error) {
+	name := job.NodeName(strings.ToLower(strings.TrimSpace(text)))
+	if machine, found := state.Machines[name]; found {
+		return machine, true, nil
+	}
+	if address, err := mac.Parse(text); err == nil && address.IsUnicast() {
+		if machine, found := state.ByMAC(address); found {
+			return machine, true, nil
+		}
+		return journal.Machine{Name: freeName(state, address), MAC: address}, false, nil
+	}
+	matches := slices.DeleteFunc(h.seen(state), func(m journal.Machine) bool { return m.Name != name })
+	if len(matches) == 1 {
+		return matches[0], false, nil
+	} else if len(matches) > 1 {
+		return machine, false, badRequest(fmt.Errorf("%d new machines would be called %s; give the MAC address", len(matches), name))
+	}
+	var names []string
+	for name := range state.Machines {
+		names = append(names, string(name))
+	}
+	hint := "`nightgrid nodes` lists them"
+	if nearest, found := spelling.Nearest(text, slices.Sorted(slices.Values(names))); found {
+		hint = "did you mean " + nearest + "?"
+	}
+	return machine, false, &api.Error{Status: http.StatusNotFound, Message: fmt.Sprintf("there is no node %.70q; %s", text, hint)}
+}
+
+func (h *Head) nodeLog(text string) (lines []api.LogLine, err error) {
+	h.journal.View(func(state *journal.State) {
+		var machine journal.Machine
+		machine, _, err = h.findMachine(state, text)
+		lines = h.nodeLogs.get(logKeyOf(machine.Name, machine.MAC))
+	})
+	return lines, err
+}
+
+func (h *Head) changeNode(text string, action api.NodeAction, change api.NodeChange) (node api.Node, err error) {
+	err = h.journal.Update(func(tx *journal.Tx) error {
+		machine, approved, err := h.findMachine(tx.State, text)
+		switch {
+		case err != nil:
+		case action == api.Approve:
+			machine, err = h.approve(tx, machine, change.Name)
+		case action == api.Forget:
+			err = h.forget(tx, machine)
+		case action != api.Drain && action != api.Resume:
+			err = badRequest(errors.New("this head knows no such action; use a command of the same release"))
+		case !approved:
+			err = badRequest(fmt.Errorf("%s is not approved; run `nightgrid node approve %v` first", machine.Name, machine.MAC))
+		default:
+			machine.Drained = action == api.Drain
+			tx.Do(journal.Change{Put: &machine})
+		}
+		node = h.describeNode(tx.State, machine)
+		return err
+	})
+	return node, err
+}
+
+// approve lets a machine boot. With a name, it also renames an idle one.
+func (h *Head) approve(tx *journal.Tx, machine journal.Machine, wanted job.NodeName) (journal.Machine, error) {
+	name, err := parseNodeName(string(cmp.Or(wanted, machine.Name)))
+	if err != nil {
+		return machine, badRequest(err)
+	}
+	if name != machine.Name {
+		if _, taken := tx.Machines[name]; taken {
+			return machine, badRequest(fmt.Errorf("another node is called %s; choose another name, or forget that node", name))
+		}
+		if !machine.MAC.IsUnicast() {
+			return machine, badRequest(fmt.Errorf("%s joined with a token; restart its agent with --name", machine.Name))
+		}
+		if err := h.evict(tx, machine); err != nil {
+			return machine, err
+		}
+		machine.Name = name
+	}
+	tx.Do(journal.Change{Put: &machine})
+	return machine, nil
+}
+
+func (h *Head) forget(tx *journal.Tx, machine journal.Machine) error {
+	err := h.evict(tx, machine)
+	if err == nil {
+		tx.After(func() {
+			h.boot.forget(machine.MAC)
+			h.nodeLogs.forget(logKeyOf(machine.Name, machine.MAC))
+		})
+	}
+	return err
+}
+
+// evict takes a machine's name away. Its agent is refused when it calls again,
+// and a booted machine then restarts.
+func (h *Head) evict(tx *journal.Tx, machine journal.Machine) error {
+	if tx.Queue.Used(machine.Name).CPUs > 0 {
+		return badRequest(fmt.Errorf("%s is running jobs; run `nightgrid node drain %[1]s` and wait for them, or cancel them", machine.Name))
+	}
+	tx.Do(journal.Change{Forget: machine.Name})
+	h.roster.drop(machine.Name)
+	return nil
+}

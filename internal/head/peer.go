@@ -1,0 +1,229 @@
+package head
+
+import (
+	"bufio"
+	"context"
+	"crypto/sha256"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"reflect"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/yamux"
+
+	"nightgrid/internal/job"
+	"nightgrid/internal/journal"
+	"nightgrid/internal/link"
+	"nightgrid/internal/wire"
+)
+
+// maxStreams is above what a node needs: three for each job, and its DNS queries.
+const maxStreams = 4 * link.MaxCPUs
+
+// peer is one connection from a node.
+type peer struct {
+	name    job.NodeName
+	key     link.Fingerprint
+	address netip.Addr
+	local   netip.Addr
+	ctx     context.Context //nolint:containedctx // the connection's lifetime
+	close   context.CancelFunc
+
+	mu     sync.Mutex
+	outbox link.FromHead // bounded by the node's attempts
+	wake   chan struct{}
+}
+
+func (p *peer) send(message link.FromHead) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.outbox.Beat = max(p.outbox.Beat, message.Beat)
+	p.outbox.Start = append(p.outbox.Start, message.Start...)
+	p.outbox.Stop = append(p.outbox.Stop, message.Stop...)
+	p.outbox.Acknowledged = append(p.outbox.Acknowledged, message.Acknowledged...)
+	select {
+	case p.wake <- struct{}{}:
+	default:
+	}
+}
+
+// deliver sends each assignment in a frame of its own, as one can fill half a frame.
+func (p *peer) deliver(control net.Conn) {
+	defer p.close()
+	for frames := bufio.NewWriterSize(control, 16<<10); ; {
+		select {
+		case <-p.ctx.Done():
+			return
+		case <-p.wake:
+		}
+		p.mu.Lock()
+		message := p.outbox
+		p.outbox = link.FromHead{}
+		p.mu.Unlock()
+		err := control.SetWriteDeadline(time.Now().Add(link.Lease))
+		for ; len(message.Start) > 1 && err == nil; message.Start = message.Start[1:] {
+			err = wire.Send(frames, link.FromHead{Start: message.Start[:1]}, nil)
+		}
+		if errors.Join(err, wire.Send(frames, message, nil), frames.Flush()) != nil {
+			return
+		}
+	}
+}
+
+// serveNode runs a node's connection to its end.
+func (h *Head) serveNode(conn *tls.Conn) {
+	certificate := conn.ConnectionState().PeerCertificates[0]
+	p := &peer{
+		name: job.NodeName(certificate.Subject.CommonName), key: sha256.Sum256(certificate.RawSubjectPublicKeyInfo),
+		address: addressOf(conn.RemoteAddr()).Addr(), local: addressOf(conn.LocalAddr()).Addr(), wake: make(chan struct{}, 1),
+	}
+	p.ctx, p.close = context.WithCancel(h.ctx)
+	defer p.close()
+	session, err := yamux.Server(conn, link.Multiplexing())
+	if err != nil {
+		return
+	}
+	context.AfterFunc(p.ctx, func() {
+		conn.NetConn().Close()
+		session.Close()
+	})
+	silent := time.AfterFunc(link.Patience, p.close)
+	defer silent.Stop()
+	for session.NumStreams() < maxStreams {
+		stream, err := session.Accept()
+		if err != nil {
+			return
+		}
+		silent.Stop()
+		h.tasks.Go(func() { h.serveStream(p, stream) })
+	}
+}
+
+var errForgotten = errors.New("this node was forgotten, or has joined again from elsewhere")
+
+func (p *peer) check(state *journal.State) error {
+	if state.Machines[p.name].Key != p.key {
+		return errForgotten
+	}
+	return nil
+}
+
+func (h *Head) serveControl(p *peer, control net.Conn) {
+	messages := bufio.NewReader(control)
+	_ = control.SetReadDeadline(time.Now().Add(link.Patience))
+	hello, _, err := wire.Receive[link.Hello](messages)
+	var welcome link.Welcome
+	var log logKey
+	if err == nil {
+		err = h.journal.Update(func(tx *journal.Tx) (err error) {
+			log = logKeyOf(p.name, tx.Machines[p.name].MAC)
+			welcome.Stale, err = h.admitNode(tx, p, hello)
+			return err
+		})
+	}
+	if err == nil {
+		err = errors.Join(control.SetReadDeadline(time.Time{}), wire.Send(control, h.describeSite(p, welcome), nil))
+	}
+	if err == nil {
+		h.log.Info("a node is ready", "node", p.name, "cpus", hello.Hardware.CPUs, "memory", hello.Hardware.Memory)
+		h.nodeLogs.add(log, stageReady, fmt.Sprintf("%d CPUs and %v for jobs", hello.Hardware.CPUs, hello.Hardware.Memory))
+		h.tasks.Go(func() { p.deliver(control) })
+		h.listen(p, messages, log)
+	}
+	h.roster.disconnect(p, false)
+}
+
+// admitNode brings a node's attempts in line with the queue, and returns those
+// that the node must kill.
+func (h *Head) admitNode(tx *journal.Tx, p *peer, hello link.Hello) (stale []job.Attempt, err error) {
+	if err := p.check(tx.State); err != nil {
+		return nil, err
+	}
+	if hello.Hardware.CPUs < 1 || hello.Hardware.CPUs > link.MaxCPUs || hello.Hardware.Memory < 1 {
+		return nil, errors.New("the node has no CPU or no memory")
+	}
+	if machine := tx.Machines[p.name]; !reflect.DeepEqual(machine.Hardware, hello.Hardware) {
+		machine.Hardware = hello.Hardware
+		tx.Do(journal.Change{Put: &machine})
+	}
+	held := map[job.Attempt]bool{}
+	for _, attempt := range hello.Attempts {
+		if held[attempt] = true; !tx.Queue.Current(p.name, attempt) {
+			stale = append(stale, attempt)
+		}
+	}
+	h.roster.connect(p)
+	var missed link.FromHead
+	for _, attempt := range tx.Queue.Running(p.name) {
+		switch stopping := tx.Queue.Job(attempt.Job).Task(attempt.Task).Stopping; {
+		case stopping && !held[attempt]:
+			h.end(tx, attempt, job.Outcome{State: job.Lost})
+		case stopping:
+			missed.Stop = append(missed.Stop, attempt)
+		case !held[attempt]:
+			missed.Start = append(missed.Start, h.assignment(tx, attempt))
+		}
+	}
+	tx.After(func() { p.send(missed) })
+	return stale, nil
+}
+
+func (h *Head) describeSite(p *peer, welcome link.Welcome) link.Welcome {
+	welcome.Trees, welcome.Links = h.site.Software, h.site.Links
+	// The head's own file calls the head 127.0.1.1, so the true address goes first.
+	own, _ := os.Hostname()
+	hosts, _ := os.ReadFile("/etc/hosts")
+	if welcome.Hosts = string(hosts); own != "localhost" && own != string(p.name) {
+		welcome.Hosts = fmt.Sprintf("%v %s\n%s", p.local, own, hosts)
+	}
+	welcome.Search = "search " + strings.Join(resolverSettings("search"), " ") + "\n"
+	welcome.Time = time.Now()
+	return welcome
+}
+
+func (h *Head) listen(p *peer, messages *bufio.Reader, log logKey) {
+	for {
+		message, _, err := wire.Receive[link.FromNode](messages)
+		if err != nil || !h.roster.hear(p) {
+			return
+		}
+		for _, line := range message.Log {
+			h.nodeLogs.add(log, stageAgent, line)
+		}
+		if message.Beat != 0 {
+			p.send(link.FromHead{Beat: message.Beat})
+		}
+		if message.Leaving {
+			_ = h.journal.Update(func(tx *journal.Tx) error { // or else its lease runs out
+				h.takeReports(tx, p, message.Reports)
+				if h.roster.disconnect(p, true) {
+					h.requeue(tx, p.name, "its node "+string(p.name)+" left")
+				}
+				return nil
+			})
+			h.log.Info("a node has left", "node", p.name)
+			h.nodeLogs.add(log, stageGone, "it left")
+			return
+		}
+		if len(message.Reports) > 0 {
+			h.journal.Post(func(tx *journal.Tx) { h.takeReports(tx, p, message.Reports) })
+		}
+	}
+}
+
+func (h *Head) takeReports(tx *journal.Tx, p *peer, reports []link.Report) {
+	var acknowledged []job.Attempt
+	for _, report := range reports {
+		if p.check(tx.State) == nil && tx.Queue.Current(p.name, report.Attempt) {
+			h.end(tx, report.Attempt, report.Outcome)
+		}
+		acknowledged = append(acknowledged, report.Attempt)
+	}
+	tx.After(func() { p.send(link.FromHead{Acknowledged: acknowledged}) })
+}

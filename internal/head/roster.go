@@ -1,0 +1,150 @@
+package head
+
+import (
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"nightgrid/internal/job"
+	"nightgrid/internal/link"
+)
+
+// quietAfter is when a node that has missed heartbeats stops getting work.
+const quietAfter = 5 * link.Heartbeat / 2
+
+// roster is what the head knows of its nodes' connections. Its times are monotonic.
+type roster struct {
+	mu    sync.Mutex
+	nodes map[job.NodeName]*presence
+	// awake is since when the head has been able to hear nodes without a break.
+	awake, ticked time.Time
+}
+
+type presence struct {
+	peer    *peer // nil while it is not connected
+	address netip.Addr
+	heard   time.Time
+	left    bool // it said goodbye
+}
+
+func newRoster() *roster {
+	return &roster{nodes: map[job.NodeName]*presence{}, awake: time.Now(), ticked: time.Now()}
+}
+
+// connect makes p its node's one connection.
+func (r *roster) connect(p *peer) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if old := r.nodes[p.name]; old != nil && old.peer != nil {
+		old.peer.close()
+	}
+	r.nodes[p.name] = &presence{peer: p, address: p.address, heard: time.Now()}
+}
+
+// hear is false if the node has been given up, and its lease must not be renewed.
+func (r *roster) hear(p *peer) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	node := r.nodes[p.name]
+	if node == nil || node.peer != p {
+		return false
+	}
+	node.heard = time.Now()
+	return true
+}
+
+// disconnect is false if a newer connection has taken p's place.
+func (r *roster) disconnect(p *peer, left bool) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	p.close()
+	node := r.nodes[p.name]
+	if node == nil || node.peer != p {
+		return false
+	}
+	node.peer, node.left = nil, left
+	return true
+}
+
+// drop ends a node's connection, and forgets that it had one.
+func (r *roster) drop(name job.NodeName) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if node := r.nodes[name]; node != nil && node.peer != nil {
+		node.peer.close()
+	}
+	delete(r.nodes, name)
+}
+
+func (r *roster) presence(name job.NodeName) presence {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if node := r.nodes[name]; node != nil {
+		return *node
+	}
+	return presence{}
+}
+
+func (p presence) live() bool { return p.peer != nil && time.Since(p.heard) < quietAfter }
+
+// live lists the nodes that can be given work, by name.
+func (r *roster) live() (names []job.NodeName) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for name, node := range r.nodes {
+		if node.live() {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// heardAt reports whether a node has spoken from an address since a time.
+func (r *roster) heardAt(address netip.Addr, since time.Time) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, node := range r.nodes {
+		if node.address == address && node.heard.After(since) {
+			return true
+		}
+	}
+	return false
+}
+
+// send queues a message for a node. One that is away hears of it when it says hello.
+func (r *roster) send(name job.NodeName, message link.FromHead) {
+	if p := r.presence(name).peer; p != nil {
+		p.send(message)
+	}
+}
+
+// expire cuts off the nodes whose leases have surely run out, and returns those
+// of them that are busy.
+func (r *roster) expire(busy []job.NodeName) (lost []job.NodeName) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	now := time.Now()
+	if now.Sub(r.ticked) > quietAfter {
+		r.awake = now // the silence was the head's own
+	}
+	if r.ticked = now; now.Sub(r.awake) < link.LostAfter {
+		return nil
+	}
+	for _, node := range r.nodes {
+		if node.peer != nil && now.Sub(node.heard) > link.LostAfter {
+			node.peer.close()
+			node.peer = nil
+		}
+	}
+	for _, name := range busy {
+		if r.nodes[name] == nil {
+			r.nodes[name] = &presence{heard: r.awake}
+		}
+		if now.Sub(r.nodes[name].heard) > link.LostAfter {
+			lost = append(lost, name)
+		}
+	}
+	return lost
+}

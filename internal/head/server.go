@@ -1,0 +1,218 @@
+package head
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/http"
+	"os"
+	"sync"
+
+	"nightgrid/internal/account"
+	"nightgrid/internal/api"
+	"nightgrid/internal/job"
+	"nightgrid/internal/journal"
+	"nightgrid/internal/link"
+	"nightgrid/scheduler"
+)
+
+// maxCalls bounds one user's connections, so that nobody can shut the others out.
+const maxCalls = 4096
+
+// caller is who the kernel says is at the other end of the socket.
+type caller struct {
+	account.Credentials
+	admin bool
+}
+
+func (c caller) owns(j *scheduler.Job) bool { return c.admin || j.Spec.Owner.UID == c.UID }
+
+type callerKey struct{}
+
+// socket accepts connections whose callers are known.
+type socket struct {
+	*net.UnixListener
+	adminGID *uint32
+
+	mu    sync.Mutex
+	calls map[uint32]int
+}
+
+type call struct {
+	net.Conn
+	caller
+	release func()
+}
+
+func (c *call) Close() error {
+	c.release()
+	return c.Conn.Close()
+}
+
+func (s *socket) count(uid uint32, change int) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.calls[uid] += change
+	return s.calls[uid]
+}
+
+func (s *socket) Accept() (net.Conn, error) {
+	for {
+		conn, err := s.AcceptUnix()
+		if err != nil {
+			return nil, err
+		}
+		who, err := account.Peer(conn)
+		c := &call{Conn: conn, release: sync.OnceFunc(func() { s.count(who.UID, -1) })}
+		c.caller = caller{who, who.UID == 0 || int(who.UID) == os.Geteuid() || s.adminGID != nil && who.In(*s.adminGID)}
+		if s.count(who.UID, 1) <= maxCalls && err == nil {
+			return c, nil
+		}
+		c.Close() // the client asks again
+	}
+}
+
+func (h *Head) startAPI(context.Context) error {
+	s := &socket{adminGID: h.adminGID, calls: map[uint32]int{}}
+	err := api.WithSocket(h.options.State, func(path string) (err error) {
+		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		if s.UnixListener, err = net.ListenUnix("unix", &net.UnixAddr{Name: path}); err != nil {
+			return err
+		}
+		s.SetUnlinkOnClose(false)    // the path holds only inside this function
+		return os.Chmod(path, 0o666) //nolint:gosec // each request is checked
+	})
+	if err != nil {
+		return fmt.Errorf("open the socket in %s: %w", h.options.State, err)
+	}
+	h.serveHTTP(s, &http.Server{
+		Handler: h.routes(), ReadHeaderTimeout: link.Patience, MaxHeaderBytes: 16 << 10,
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			return context.WithValue(ctx, callerKey{}, conn.(*call).caller) //nolint:forcetypeassert // Accept makes no other
+		},
+	})
+	return nil
+}
+
+func (h *Head) routes() http.Handler {
+	routes := http.NewServeMux()
+	for pattern, handler := range map[string]handler{
+		"POST /v1/jobs": withBody(h.submit),
+		"GET /v1/jobs":  reply(func(r *http.Request, who caller) ([]api.Job, error) { return h.listJobs(who, flag(r, "all")) }),
+		"GET /v1/jobs/{job}": onJob(func(r *http.Request, who caller, ref job.Ref) (api.Detail, error) {
+			return h.getJob(r.Context(), who, ref, flag(r, "wait"))
+		}),
+		"POST /v1/jobs/{job}/cancel": onJob(func(_ *http.Request, who caller, ref job.Ref) (api.Detail, error) { return h.cancelJob(who, ref) }),
+		"POST /v1/jobs/{job}/retry":  onJob(func(_ *http.Request, who caller, ref job.Ref) (api.Retried, error) { return h.retryJob(who, ref) }),
+		"PUT /v1/jobs/{job}/input": onJob(func(r *http.Request, who caller, ref job.Ref) (api.None, error) {
+			return api.None{}, h.putInput(r, who, ref)
+		}),
+		"DELETE /v1/jobs/{job}/output": onJob(func(_ *http.Request, who caller, ref job.Ref) (api.None, error) {
+			return api.None{}, h.deleteOutput(who, ref)
+		}),
+		"GET /v1/jobs/{job}/output": func(w http.ResponseWriter, r *http.Request, who caller) error {
+			ref, err := job.ParseRef(r.PathValue("job"))
+			if err != nil {
+				return badRequest(err)
+			}
+			return h.serveOutput(w, r, who, ref)
+		},
+		"GET /v1/nodes": reply(func(*http.Request, caller) ([]api.Node, error) { return h.listNodes(), nil }),
+		"GET /v1/nodes/{node}/log": forAdmins(reply(func(r *http.Request, _ caller) ([]api.LogLine, error) {
+			return h.nodeLog(r.PathValue("node"))
+		})),
+		"POST /v1/nodes/{node}/{action}": forAdmins(reply(func(r *http.Request, _ caller) (node api.Node, err error) {
+			change, err := decode[api.NodeChange](r)
+			if err != nil {
+				return node, err
+			}
+			return h.changeNode(r.PathValue("node"), api.NodeAction(r.PathValue("action")), change)
+		})),
+		"POST /v1/tokens": forAdmins(withBody(h.joinToken)),
+	} {
+		routes.Handle(pattern, handler)
+	}
+	return routes
+}
+
+// handler writes nothing if it fails.
+type handler func(http.ResponseWriter, *http.Request, caller) error
+
+func (handle handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Content-Type", "application/json")
+	r.Body = http.MaxBytesReader(w, r.Body, api.MaxRequest)
+	who, _ := r.Context().Value(callerKey{}).(caller)
+	err := handle(w, r, who)
+	if err == nil {
+		return
+	}
+	refusal, refused := errors.AsType[*api.Error](err)
+	switch {
+	case refused:
+	case errors.Is(err, journal.ErrClosed) || r.Context().Err() != nil:
+		refusal = &api.Error{Status: http.StatusServiceUnavailable, Message: err.Error()}
+	default:
+		refusal = &api.Error{Status: http.StatusInternalServerError, Message: err.Error()}
+	}
+	w.WriteHeader(refusal.Status)
+	_ = json.NewEncoder(w).Encode(refusal)
+}
+
+func badRequest(why error) error {
+	return &api.Error{Status: http.StatusBadRequest, Message: why.Error()}
+}
+
+func flag(r *http.Request, name string) bool { return r.URL.Query().Get(name) == "true" }
+
+func reply[Reply any](answer func(*http.Request, caller) (Reply, error)) handler {
+	return func(w http.ResponseWriter, r *http.Request, who caller) error {
+		value, err := answer(r, who)
+		if err == nil {
+			_ = json.NewEncoder(w).Encode(value) // the caller has gone
+		}
+		return err
+	}
+}
+
+func decode[Request any](r *http.Request) (request Request, err error) {
+	decoder := json.NewDecoder(r.Body)
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&request); err != nil {
+		return request, badRequest(fmt.Errorf("the request cannot be read: %w; use a command of the same release as the head", err))
+	}
+	return request, nil
+}
+
+func withBody[Request, Reply any](answer func(context.Context, caller, Request) (Reply, error)) handler {
+	return reply(func(r *http.Request, who caller) (none Reply, err error) {
+		request, err := decode[Request](r)
+		if err != nil {
+			return none, err
+		}
+		return answer(r.Context(), who, request)
+	})
+}
+
+func onJob[Reply any](answer func(*http.Request, caller, job.Ref) (Reply, error)) handler {
+	return reply(func(r *http.Request, who caller) (none Reply, err error) {
+		ref, err := job.ParseRef(r.PathValue("job"))
+		if err != nil {
+			return none, badRequest(err)
+		}
+		return answer(r, who, ref)
+	})
+}
+
+func forAdmins(handle handler) handler {
+	return func(w http.ResponseWriter, r *http.Request, who caller) error {
+		if !who.admin {
+			return &api.Error{Status: http.StatusForbidden, Message: "only root and the admin group may do that; run it with sudo"}
+		}
+		return handle(w, r, who)
+	}
+}

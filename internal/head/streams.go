@@ -1,0 +1,168 @@
+package head
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"nightgrid/internal/job"
+	"nightgrid/internal/journal"
+	"nightgrid/internal/link"
+	"nightgrid/internal/wire"
+)
+
+const maxOpen = 1 << 10
+
+// openStreams finds an attempt's streams, to fence it off when it ends.
+type openStreams struct {
+	mu     sync.Mutex
+	fences map[job.Attempt]map[net.Conn]context.CancelFunc
+}
+
+func (o *openStreams) add(attempt job.Attempt, stream net.Conn, fence context.CancelFunc) (remove func()) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.fences == nil {
+		o.fences = map[job.Attempt]map[net.Conn]context.CancelFunc{}
+	}
+	if o.fences[attempt] == nil {
+		o.fences[attempt] = map[net.Conn]context.CancelFunc{}
+	}
+	o.fences[attempt][stream] = fence
+	return func() {
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		if delete(o.fences[attempt], stream); len(o.fences[attempt]) == 0 {
+			delete(o.fences, attempt)
+		}
+	}
+}
+
+func (o *openStreams) fence(attempt job.Attempt) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for stream, fence := range o.fences[attempt] {
+		_ = stream.SetDeadline(time.Unix(1, 0))
+		fence()
+	}
+}
+
+func (h *Head) serveStream(p *peer, stream net.Conn) {
+	defer stream.Close()
+	_ = stream.SetReadDeadline(time.Now().Add(link.Patience))
+	open, _, err := wire.ReceiveAtMost[link.Open](stream, maxOpen)
+	if err != nil || stream.SetReadDeadline(time.Time{}) != nil {
+		return
+	}
+	ctx, fence := context.WithCancel(p.ctx)
+	defer fence()
+	// Listed before it is checked, so that the attempt cannot end in between.
+	defer h.streams.add(open.Attempt, stream, fence)()
+	serve, err := h.prepareStream(ctx, p, open)
+	var answer link.Answer
+	if err != nil {
+		answer.Refusal = err.Error()
+	}
+	if wire.Send(stream, answer, nil) == nil && err == nil {
+		serve(stream)
+	}
+}
+
+// prepareStream returns what serves the stream. All that it opens ends with ctx.
+func (h *Head) prepareStream(ctx context.Context, p *peer, open link.Open) (serve func(net.Conn), err error) {
+	var spec *job.Spec
+	var retried int
+	h.journal.View(func(state *journal.State) {
+		if err = p.check(state); err == nil && state.Queue.Current(p.name, open.Attempt) {
+			j := state.Queue.Job(open.Attempt.Job)
+			spec, retried = j.Spec, j.Task(open.Attempt.Task).Retried
+		}
+	})
+	switch {
+	case err != nil:
+		return nil, err
+	case open.Purpose == link.Control:
+		return func(stream net.Conn) { h.serveControl(p, stream) }, nil
+	case open.Purpose == link.Names:
+		return func(stream net.Conn) { h.serveName(ctx, stream) }, nil
+	case open.Purpose == link.Image:
+		helper, err := h.files.OpenImage(h.site.ImageView())
+		return relay(ctx, helper, err)
+	case spec == nil:
+		return nil, errors.New("the attempt is over")
+	case open.Purpose == link.Files:
+		helper, err := h.files.Open(spec.Owner, h.site.AttemptView(spec, open.Attempt, retried))
+		return relay(ctx, helper, err)
+	case open.Purpose == link.Output:
+		return func(stream net.Conn) { h.storeOutput(ctx, stream, spec.Owner.UID, open.Attempt) }, nil
+	case open.Purpose == link.Input:
+		return func(stream net.Conn) { h.feedInput(ctx, stream, spec.Owner.UID, open) }, nil
+	}
+	return nil, errors.New("this head knows no such stream; install the same release on both")
+}
+
+// relay joins a stream to a file helper, if one could be opened.
+func relay(ctx context.Context, helper net.Conn, err error) (func(net.Conn), error) {
+	if err != nil {
+		return nil, err
+	}
+	context.AfterFunc(ctx, func() { helper.Close() })
+	return func(stream net.Conn) {
+		var requests sync.WaitGroup
+		requests.Go(func() {
+			_, _ = io.Copy(helper, stream)
+			helper.Close()
+		})
+		_, _ = io.Copy(stream, helper)
+		_ = stream.SetDeadline(time.Unix(1, 0))
+		requests.Wait()
+	}, nil
+}
+
+func (h *Head) storeOutput(ctx context.Context, stream net.Conn, uid uint32, attempt job.Attempt) {
+	writer, failure := h.spool.Job(uid, attempt.Job).Writer(attempt)
+	if failure == nil {
+		defer writer.Close()
+	}
+	for {
+		chunk, data, err := wire.ReceiveAtMost[link.Chunk](stream, link.MaxChunk+maxOpen)
+		if err != nil || ctx.Err() != nil {
+			return
+		}
+		var stored link.Stored
+		if failure == nil {
+			stored.Next, failure = writer.Put(chunk, data)
+		}
+		if failure != nil {
+			stored.Refusal = "its output could not be kept: " + failure.Error()
+		}
+		h.watchers.notify(attempt.Job)
+		if wire.Send(stream, stored, nil) != nil {
+			return
+		}
+	}
+}
+
+func (h *Head) feedInput(ctx context.Context, stream net.Conn, uid uint32, open link.Open) {
+	id := open.Attempt.Job
+	changed, stop := h.watchers.watch(id)
+	defer stop()
+	for offset, buffer := open.Offset, make([]byte, link.MaxChunk); ; {
+		n, end, err := h.spool.Job(uid, id).ReadInput(offset, buffer)
+		if err != nil || (n > 0 || end) && wire.Send(stream, link.InputChunk{End: end}, buffer[:n]) != nil || end {
+			return
+		}
+		if offset += int64(n); n > 0 {
+			h.attached.consumed(id, offset)
+			h.watchers.notify(id)
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return
+		}
+	}
+}

@@ -1,0 +1,143 @@
+package head
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"nightgrid/internal/api"
+	"nightgrid/internal/job"
+	"nightgrid/internal/journal"
+	"nightgrid/internal/link"
+	"nightgrid/internal/quantity"
+	"nightgrid/scheduler"
+)
+
+// Limits on a submission.
+const (
+	maxQueued  = 1_000_000 // jobs in memory; an array is one
+	maxName    = 200
+	maxKey     = 64
+	maxMounts  = 100
+	maxSeconds = 10 * 366 * 24 * 3600
+	minMemory  = 4 * quantity.MiB
+)
+
+func (h *Head) submit(ctx context.Context, who caller, submission api.Submission) (submitted api.Submitted, err error) {
+	if os.Geteuid() != 0 && int(who.UID) != os.Geteuid() {
+		return submitted, &api.Error{Status: http.StatusForbidden, Message: "this head does not run as root, so it takes only its own user's jobs"}
+	}
+	owner, err := h.accounts.Owner(ctx, who.Credentials)
+	if err != nil {
+		return submitted, err
+	}
+	j, err := newJob(owner, submission)
+	if err == nil {
+		j.Spec.Exports, err = h.site.Exports(j.Spec)
+	}
+	if err != nil {
+		return submitted, badRequest(err)
+	}
+	err = h.journal.Update(func(tx *journal.Tx) error {
+		var repeated bool
+		if submitted.ID, repeated = tx.Queue.Submitted(who.UID, j.Key); repeated {
+			return nil
+		}
+		if tx.Queue.Len() >= maxQueued {
+			return badRequest(fmt.Errorf("the queue holds its limit of %d jobs; wait, or submit many tasks as one --array", maxQueued))
+		}
+		if err := feasible(tx.State, j.Spec); err != nil {
+			return badRequest(err)
+		}
+		j.ID, j.Submitted = tx.Queue.LastID()+1, tx.Now
+		submitted.ID = j.ID
+		tx.DoQueue(scheduler.Change{Add: j})
+		tx.After(func() {
+			if h.metrics.submitted.Inc(); j.Spec.Attached {
+				h.attached.add(j.ID)
+			}
+		})
+		return nil
+	})
+	return submitted, err
+}
+
+// feasible judges by every machine whose size is known, on or off.
+func feasible(state *journal.State, spec *job.Spec) error {
+	var nodes []scheduler.Node
+	for _, machine := range state.Machines {
+		if machine.Hardware.CPUs == 0 {
+			continue
+		}
+		if nodes = append(nodes, sizeOf(machine)); scheduler.Feasible(spec, nodes[len(nodes)-1:]) == nil {
+			return nil
+		}
+	}
+	return scheduler.Feasible(spec, nodes)
+}
+
+func newJob(owner job.Owner, s api.Submission) (*scheduler.Job, error) {
+	if err := checkSubmission(s); err != nil {
+		return nil, err
+	}
+	spec := &job.Spec{
+		Name: printable(cmp.Or(s.Name, path.Base(string(s.Command[0]))), maxName), Owner: owner,
+		Args: api.Convert[string](s.Command), Env: job.NewEnvironment(api.Convert[string](s.Env)), Dir: string(s.Dir), Umask: s.Umask & 0o777,
+		CPUs: cmp.Or(s.CPUs, 1), Memory: s.Memory, Time: time.Duration(s.Seconds * float64(time.Second)),
+		Output: string(s.Output), Mounts: api.Convert[string](s.Mounts), Attached: s.Attached, Stdin: s.Stdin && s.Attached,
+	}
+	for _, l := range s.Links {
+		spec.Links = append(spec.Links, job.Link{Path: string(l.Path), Target: string(l.Target)})
+	}
+	j := &scheduler.Job{Key: scheduler.SubmitKey(s.Key), Spec: spec}
+	if s.Array == "" {
+		return j, nil
+	}
+	var err error
+	if j.Array, err = job.ParseArray(s.Array); err != nil {
+		return nil, err
+	}
+	if first := spec.OutputPath(job.Attempt{}); j.Array.Len() > 1 && first != "" && first != os.DevNull && first == spec.OutputPath(job.Attempt{Task: 1}) {
+		return nil, errors.New("the array's tasks would overwrite one another's output; put %a in --output, which stands for the task")
+	}
+	return j, nil
+}
+
+func checkSubmission(s api.Submission) error {
+	hasNUL := func(text api.Text) bool { return strings.ContainsRune(string(text), 0) }
+	switch {
+	case len(s.Command) == 0 || s.Command[0] == "":
+		return errors.New("there is no command; name a program to run")
+	case slices.ContainsFunc(slices.Concat(s.Command, s.Env, s.Mounts, []api.Text{s.Dir, s.Output}), hasNUL):
+		return errors.New("an argument, a variable or a path holds a NUL byte, which Linux cannot pass on")
+	case s.CPUs < 0 || s.CPUs > link.MaxCPUs:
+		return fmt.Errorf("no node has %d CPUs; give --cpus a number from 1 to the size of one node", s.CPUs)
+	case s.Memory != 0 && s.Memory < minMemory:
+		return fmt.Errorf("no program starts in %v of memory; give --mem %v or more", s.Memory, minMemory)
+	case s.Seconds < 0 || s.Seconds > maxSeconds:
+		return errors.New("the time limit must lie between zero and ten years")
+	case len(s.Mounts) > maxMounts || len(s.Links) > 2*maxMounts:
+		return fmt.Errorf("a job can have %d mounts; mount a directory that holds them instead", maxMounts)
+	case len(s.Key) > maxKey || len(s.Name) > maxName:
+		return fmt.Errorf("a name can have %d bytes and a key %d; shorten it", maxName, maxKey)
+	}
+	return nil
+}
+
+// printable keeps a user's or a node's text from steering someone's terminal.
+func printable(text string, limit int) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, text[:min(len(text), limit)])
+}

@@ -1,0 +1,133 @@
+package journal
+
+import (
+	"cmp"
+	"maps"
+	"net/netip"
+	"slices"
+	"time"
+
+	"nightgrid/internal/job"
+	"nightgrid/internal/link"
+	"nightgrid/internal/mac"
+	"nightgrid/scheduler"
+)
+
+// Machine is a node that the head has agreed to use. The cbor field numbers
+// here and below are on disk: never reuse one.
+type Machine struct {
+	Name     job.NodeName  `cbor:"1,keyasint"`
+	MAC      mac.Address   `cbor:"2,keyasint,omitzero"` // none for a machine that joined with a token
+	Drained  bool          `cbor:"3,keyasint,omitempty"`
+	Hardware link.Hardware `cbor:"4,keyasint,omitzero"`
+	// Key is that of its latest enrolment. No other certificate is accepted.
+	Key link.Fingerprint `cbor:"5,keyasint,omitzero"`
+}
+
+// Lease gives an address to a machine.
+type Lease struct {
+	Machine mac.Address `cbor:"1,keyasint"`
+	Address netip.Addr  `cbor:"2,keyasint"`
+}
+
+// Nonce names a token that joins one machine.
+type Nonce [12]byte
+
+// Spent is a token that was used, and is remembered until it expires.
+type Spent struct {
+	Nonce   Nonce     `cbor:"1,keyasint"`
+	Expires time.Time `cbor:"2,keyasint"`
+}
+
+// Change is one step of the state. Exactly one field is set.
+type Change struct {
+	Queue  *scheduler.Change `cbor:"1,keyasint,omitempty"`
+	Put    *Machine          `cbor:"2,keyasint,omitempty"`
+	Forget job.NodeName      `cbor:"3,keyasint,omitempty"`
+	Lease  *Lease            `cbor:"4,keyasint,omitempty"`
+	Spend  *Spent            `cbor:"5,keyasint,omitempty"`
+}
+
+// State is all that the head must not forget. Only a Change alters it.
+type State struct {
+	Queue    *scheduler.Queue
+	Machines map[job.NodeName]Machine
+	Leases   map[mac.Address]netip.Addr
+	Spent    map[Nonce]time.Time
+
+	names   map[mac.Address]job.NodeName
+	holders map[netip.Addr]mac.Address
+}
+
+func newState(lastID job.ID) *State {
+	return &State{
+		Queue: scheduler.NewQueue(lastID), Machines: map[job.NodeName]Machine{}, Leases: map[mac.Address]netip.Addr{},
+		Spent: map[Nonce]time.Time{}, names: map[mac.Address]job.NodeName{}, holders: map[netip.Addr]mac.Address{},
+	}
+}
+
+// ByMAC finds the machine that boots from a network card.
+func (s *State) ByMAC(address mac.Address) (Machine, bool) {
+	machine, found := s.Machines[s.names[address]]
+	return machine, found
+}
+
+func (s *State) apply(change Change, now time.Time) {
+	switch {
+	case change.Queue != nil:
+		s.Queue.Apply(*change.Queue, now)
+	case change.Put != nil:
+		s.forget(change.Put.Name)
+		s.Machines[change.Put.Name] = *change.Put
+		if change.Put.MAC.IsUnicast() {
+			s.names[change.Put.MAC] = change.Put.Name
+		}
+	case change.Forget != "":
+		s.forget(change.Forget)
+	case change.Lease != nil:
+		delete(s.holders, s.Leases[change.Lease.Machine])
+		delete(s.Leases, s.holders[change.Lease.Address])
+		s.Leases[change.Lease.Machine], s.holders[change.Lease.Address] = change.Lease.Address, change.Lease.Machine
+	case change.Spend != nil:
+		maps.DeleteFunc(s.Spent, func(_ Nonce, expires time.Time) bool { return expires.Before(now) })
+		s.Spent[change.Spend.Nonce] = change.Spend.Expires
+	}
+}
+
+func (s *State) forget(name job.NodeName) {
+	delete(s.names, s.Machines[name].MAC)
+	delete(s.Machines, name)
+}
+
+// image is a state written as the changes that build it from nothing.
+type image struct {
+	lastID  job.ID
+	changes []Change
+}
+
+// image shares nothing with s that a later change could alter.
+func (s *State) image() image {
+	i := image{lastID: s.Queue.LastID()}
+	for _, machine := range s.Machines {
+		i.changes = append(i.changes, Change{Put: &machine})
+	}
+	for machine, address := range s.Leases {
+		i.changes = append(i.changes, Change{Lease: &Lease{machine, address}})
+	}
+	for nonce, expires := range s.Spent {
+		i.changes = append(i.changes, Change{Spend: &Spent{nonce, expires}})
+	}
+	// In order, each job joins the end of the waiting list.
+	for _, j := range slices.SortedFunc(s.Queue.Jobs(), func(a, b *scheduler.Job) int { return cmp.Compare(a.ID, b.ID) }) {
+		i.changes = append(i.changes, Change{Queue: &scheduler.Change{Add: j.Clone()}})
+	}
+	return i
+}
+
+func (i image) state() *State {
+	s := newState(i.lastID)
+	for _, change := range i.changes {
+		s.apply(change, time.Time{})
+	}
+	return s
+}

@@ -1,0 +1,167 @@
+// Package lab builds a virtual classroom for the demo, the tests and the
+// benchmarks: a head and QEMU machines with real firmware, on a switch in a
+// private network namespace. Nothing is served or sent on a real interface.
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/vishvananda/netlink"
+
+	"nightgrid/internal/api"
+)
+
+// The classroom's network.
+const (
+	Switch      = "classroom"
+	HeadAddress = "10.77.0.1"
+	Range       = "10.77.0.100-10.77.0.250"
+	MaxPCs      = 100
+)
+
+const pollEvery = 50 * time.Millisecond
+
+// Classroom is a switch with the head's machine on it.
+type Classroom struct {
+	*Host
+	// Dir holds the head's state, and every log.
+	Dir     string
+	Program string
+	Client  *api.Client
+	Head    *Process
+
+	pcs []*PC
+}
+
+// New builds an empty classroom whose head is the given nightgrid program.
+func New(program string) (*Classroom, error) {
+	host, err := NewHost()
+	if err != nil {
+		return nil, err
+	}
+	c := &Classroom{Host: host, Program: program}
+	if c.Dir, err = os.MkdirTemp("", "nightgrid-lab-"); err == nil {
+		c.Client = api.NewClient(c.State())
+		err = errors.Join(os.Chmod(c.Dir, 0o755), c.AddSwitch(Switch), c.AddAddress(Switch, netip.MustParsePrefix(HeadAddress+"/24"))) //nolint:gosec // users reach the head's socket
+	}
+	if err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	return c, nil
+}
+
+// AddSwitch adds a bridge.
+func (h *Host) AddSwitch(name string) error {
+	return h.Do(func() error {
+		// With no address of its own, a bridge changes it as ports come and go.
+		own := []byte{2, 0, 0, 0, name[0], name[len(name)-1]}
+		bridge := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: name, HardwareAddr: own}}
+		return errors.Join(netlink.LinkAdd(bridge), netlink.LinkSetUp(bridge))
+	})
+}
+
+// State is the head's state directory.
+func (c *Classroom) State() string { return c.Path("state") }
+
+// Path names a file in Dir.
+func (c *Classroom) Path(name string) string { return filepath.Join(c.Dir, name) }
+
+// OwnNetwork are the options of a head that boots the classroom from its own range.
+func OwnNetwork(more ...string) []string {
+	return append([]string{"--interface", Switch, "--dhcp-range", Range}, more...)
+}
+
+// Serial is a config that puts the PCs' consoles into their logs.
+const Serial = "[boot]\nkernel_arguments = 'console=ttyS0,115200'\n"
+
+// StartHead runs `nightgrid serve` and waits until it answers.
+func (c *Classroom) StartHead(ctx context.Context, config string, options ...string) error {
+	if err := os.WriteFile(c.Path("nightgrid.toml"), []byte(config), 0o600); err != nil {
+		return err
+	}
+	cmd := c.Command(append([]string{"serve", "--config", c.Path("nightgrid.toml")}, options...)...)
+	var err error
+	if c.Head, err = c.StartLogged(cmd, c.Path("head.log")); err != nil {
+		return err
+	}
+	return c.Await(ctx, "the head to start", func() bool {
+		_, err := c.Client.Nodes(ctx)
+		return err == nil
+	})
+}
+
+// Command is a nightgrid command for this classroom's head.
+func (c *Classroom) Command(args ...string) *exec.Cmd {
+	cmd := exec.Command(c.Program, args...) //nolint:noctx // a Host ends its processes
+	cmd.Env = append(os.Environ(), "NIGHTGRID_STATE="+c.State())
+	return cmd
+}
+
+// Await polls until done, and gives up when ctx ends or the head does.
+func (c *Classroom) Await(ctx context.Context, what string, done func() bool) error {
+	var headEnded <-chan struct{}
+	if c.Head != nil {
+		headEnded = c.Head.Ended()
+	}
+	for !done() {
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("gave up waiting for %s: %w", what, context.Cause(ctx))
+		case <-headEnded:
+			log, _ := os.ReadFile(c.Path("head.log"))
+			return fmt.Errorf("the head ended while waiting for %s:\n%s", what, log)
+		case <-time.After(pollEvery):
+		}
+	}
+	return nil
+}
+
+// KillHead is kill -9.
+func (c *Classroom) KillHead() {
+	c.Head.Kill()
+	c.Head = nil
+	c.Client.Close()
+}
+
+// AwaitNode waits until a machine, given by name or MAC address, is in one of the states.
+func (c *Classroom) AwaitNode(ctx context.Context, machine string, states ...api.NodeState) (node api.Node, err error) {
+	err = c.Await(ctx, fmt.Sprintf("%s to be %v", machine, states), func() bool {
+		nodes, _ := c.Client.Nodes(ctx)
+		at := slices.IndexFunc(nodes, func(n api.Node) bool { return n.MAC == machine || string(n.Name) == machine })
+		if at >= 0 {
+			node = nodes[at]
+		}
+		return slices.Contains(states, node.State)
+	})
+	return node, err
+}
+
+// Join starts an agent on the head's own machine, as a process.
+func (c *Classroom) Join(ctx context.Context, name string, options ...string) (*Process, error) {
+	token, err := c.Client.Token(ctx)
+	if err != nil {
+		return nil, err
+	}
+	agent, err := c.StartLogged(c.Command(append([]string{"agent", "--join", token.Token, "--name", name, "--no-limits"}, options...)...), c.Path(name+".log"))
+	if err != nil {
+		return nil, err
+	}
+	_, err = c.AwaitNode(ctx, name, api.Ready, api.Busy)
+	return agent, err
+}
+
+// Close ends everything and deletes Dir.
+func (c *Classroom) Close() error {
+	for _, pc := range c.pcs {
+		pc.remove()
+	}
+	return errors.Join(c.Host.Close(), os.RemoveAll(c.Dir))
+}

@@ -1,0 +1,116 @@
+package lab
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strconv"
+
+	"github.com/vishvananda/netlink"
+
+	"nightgrid/internal/mac"
+	"nightgrid/internal/quantity"
+)
+
+// Model is what a PC is made of.
+type Model struct {
+	Firmware Firmware
+	Card     string         // QEMU's name; default: the firmware's usual one
+	CPUs     int            // default 1
+	Memory   quantity.Bytes // default 1 GiB
+	Extra    []string       // further options for QEMU
+}
+
+// PC is a virtual machine on the classroom's switch.
+type PC struct {
+	Model
+	Name string
+	MAC  mac.Address
+
+	room  *Classroom
+	cable *netlink.Tuntap
+	qemu  *Process
+}
+
+// AddPC plugs in a PC that is switched off.
+func (c *Classroom) AddPC(model Model) (*PC, error) {
+	number := len(c.pcs) + 1
+	pc := &PC{Model: model, Name: "pc" + strconv.Itoa(number), MAC: mac.Address{0x52, 0x54, 0, 0, 0, byte(number)}, room: c}
+	pc.cable = &netlink.Tuntap{LinkAttrs: netlink.LinkAttrs{Name: pc.Name}, Mode: netlink.TUNTAP_MODE_TAP, Flags: netlink.TUNTAP_NO_PI, NonPersist: true, Queues: 1}
+	c.pcs = append(c.pcs, pc)
+	if err := c.Do(func() error { return errors.Join(netlink.LinkAdd(pc.cable), netlink.LinkSetUp(pc.cable)) }); err != nil {
+		return nil, fmt.Errorf("make a virtual cable: %w; check that /dev/net/tun exists", err)
+	}
+	return pc, errors.Join(pc.Plug(Switch), model.Firmware.prepare(pc.file("nvram")))
+}
+
+func (pc *PC) file(kind string) string { return pc.room.Path(pc.Name + "." + kind) }
+
+// Plug connects the PC's cable to a switch.
+func (pc *PC) Plug(bridge string) error {
+	return pc.room.Do(func() error {
+		master, err := netlink.LinkByName(bridge)
+		if err != nil {
+			return err
+		}
+		return netlink.LinkSetMaster(pc.cable, master)
+	})
+}
+
+// Unplug makes the PC's packets go nowhere.
+func (pc *PC) Unplug() error {
+	return pc.room.Do(func() error { return netlink.LinkSetNoMaster(pc.cable) })
+}
+
+// Traffic counts the bytes that have crossed the cable in both directions.
+func (pc *PC) Traffic() (bytes uint64, err error) {
+	err = pc.room.Do(func() error {
+		cable, err := netlink.LinkByName(pc.Name)
+		if err == nil {
+			bytes = cable.Attrs().Statistics.RxBytes + cable.Attrs().Statistics.TxBytes
+		}
+		return err
+	})
+	return bytes, err
+}
+
+// PowerOn starts the PC, and does not wait for it to boot.
+func (pc *PC) PowerOn() (err error) {
+	args := append(pc.Firmware.options(pc.file("nvram")),
+		"-nodefaults", "-display", "none", "-smp", strconv.Itoa(cmp.Or(pc.CPUs, 1)), "-m", fmt.Sprintf("%dB", int64(cmp.Or(pc.Memory, quantity.GiB))),
+		"-chardev", "file,id=console,append=on,path="+pc.file("console.log"), "-serial", "chardev:console",
+		"-netdev", "tap,id=cable,fd=3", "-device", pc.Firmware.card(pc.Card)+",netdev=cable,bootindex=1,mac="+pc.MAC.String(),
+	)
+	cmd := exec.Command(emulator, append(args, pc.Extra...)...) //nolint:noctx // the Host ends its processes
+	cmd.ExtraFiles = pc.cable.Fds
+	if pc.qemu, err = pc.room.StartLogged(cmd, pc.file("qemu.log")); err != nil {
+		return fmt.Errorf("start QEMU: %w; %s", err, installHint)
+	}
+	return nil
+}
+
+// CutPower stops the PC without warning.
+func (pc *PC) CutPower() {
+	if pc.qemu != nil {
+		pc.qemu.Kill()
+	}
+}
+
+// Off is closed when the PC has no power.
+func (pc *PC) Off() <-chan struct{} { return pc.qemu.Ended() }
+
+// Console is all that the PC has written to its serial port, and QEMU's complaints.
+func (pc *PC) Console() string {
+	complaints, _ := os.ReadFile(pc.file("qemu.log"))
+	console, _ := os.ReadFile(pc.file("console.log"))
+	return string(complaints) + string(console)
+}
+
+func (pc *PC) remove() {
+	pc.CutPower()
+	for _, end := range pc.cable.Fds {
+		end.Close()
+	}
+}

@@ -1,0 +1,126 @@
+// Package spool keeps what jobs print, and the input that `run` has for them,
+// within each user's quota.
+//
+// A job's directory is UID/JOB. In it, TASK.ATTEMPT is an attempt's output as
+// records of one byte for the descriptor, four for the length, and the data.
+package spool
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+
+	"nightgrid/internal/disk"
+	"nightgrid/internal/job"
+	"nightgrid/internal/quantity"
+)
+
+// Limits bounds what is kept.
+type Limits struct {
+	Task quantity.Bytes // one attempt's output
+	User quantity.Bytes
+}
+
+// Store is the spool's directory.
+type Store struct {
+	dir    string
+	limits Limits
+
+	mu    sync.Mutex
+	users map[uint32]*usage
+}
+
+type usage struct {
+	counted sync.Once
+	mu      sync.Mutex
+	bytes   int64
+}
+
+// New keeps the spool beneath dir, which users must not be able to enter.
+func New(dir string, limits Limits) *Store {
+	return &Store{dir: dir, limits: limits, users: map[uint32]*usage{}}
+}
+
+// Job is one job's part of the spool.
+type Job struct {
+	store *Store
+	uid   uint32
+	dir   string
+}
+
+// Job names a job's part, which need not exist.
+func (s *Store) Job(uid uint32, id job.ID) Job {
+	return Job{s, uid, filepath.Join(s.dir, strconv.Itoa(int(uid)), strconv.FormatUint(uint64(id), 10))}
+}
+
+func sizeOf(tree string) (size int64) {
+	_ = filepath.WalkDir(tree, func(_ string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Type().IsRegular() {
+			if info, err := entry.Info(); err == nil {
+				size += info.Size()
+			}
+		}
+		return nil
+	})
+	return size
+}
+
+// charge adds to what the job's owner has in the spool, if that stays in quota.
+func (j Job) charge(size int64) bool {
+	j.store.mu.Lock()
+	u := j.store.users[j.uid]
+	if u == nil {
+		u = &usage{}
+		j.store.users[j.uid] = u
+	}
+	j.store.mu.Unlock()
+	u.counted.Do(func() { u.bytes = sizeOf(filepath.Dir(j.dir)) })
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if size > 0 && u.bytes+size > int64(j.store.limits.User) {
+		return false
+	}
+	u.bytes += size
+	return true
+}
+
+func (j Job) create(name string) (*os.File, error) {
+	if err := os.MkdirAll(j.dir, 0o700); err != nil {
+		return nil, err
+	}
+	return os.OpenFile(filepath.Join(j.dir, name), os.O_RDWR|os.O_CREATE, 0o600)
+}
+
+// writeAt may repeat a write that was cut off, and charges only for growth.
+func (j Job) writeAt(file *os.File, data []byte, offset int64) error {
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	growth := max(0, offset+int64(len(data))-info.Size())
+	switch {
+	case offset < 0 || offset > info.Size():
+		return errors.New("the head lost part of it in a crash")
+	case !disk.HasRoom(file):
+		return errors.New("the head's disk is full; free some space there")
+	case !j.charge(growth):
+		return fmt.Errorf("your jobs' logs have reached your quota of %v; free it with `nightgrid logs --delete ID`", j.store.limits.User)
+	}
+	if _, err := file.WriteAt(data, offset); err != nil {
+		j.charge(-growth)
+		return errors.Join(err, file.Truncate(info.Size()))
+	}
+	return nil
+}
+
+func (j Job) remove(path string) error {
+	j.charge(-sizeOf(path))
+	return os.RemoveAll(path)
+}
+
+// Delete removes all that is kept of the job.
+func (j Job) Delete() error { return j.remove(j.dir) }
