@@ -30,26 +30,34 @@ for name in $PACKAGES; do
 done
 apt-get -o APT::Sandbox::User=root download $names`
 
+func bootstrap(ctx context.Context, arch Arch, root string, env []string, progress io.Writer, options ...string) error {
+	if _, err := exec.LookPath("mmdebstrap"); err != nil {
+		return errors.New("fetching Debian's packages needs mmdebstrap; run `sudo apt install mmdebstrap debian-archive-keyring`")
+	}
+	options = append(options, "--quiet", "--mode=chrootless", "--variant=extract", "--skip=check/chrootless", "--architectures="+string(arch),
+		"--components=main,non-free-firmware", `--aptopt=Acquire::IndexTargets::deb::DEP-11::DefaultEnabled "false"`, suite, root)
+	cmd := exec.CommandContext(ctx, "mmdebstrap", options...)
+	cmd.Env = append(append(os.Environ(), "LC_ALL=C"), env...)
+	cmd.Stdout, cmd.Stderr = progress, progress
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	if err := cmd.Run(); err != nil {
+		return fmt.Errorf("download Debian's packages: %w; check that this machine reaches Debian's mirrors, and has debian-archive-keyring", err)
+	}
+	return nil
+}
+
 // Unpack downloads Debian 13 packages, without their dependencies, and unpacks
 // them into root. It runs none of their scripts, and returns their file names.
 func Unpack(ctx context.Context, arch Arch, packages []string, root string, progress io.Writer) ([]string, error) {
-	if _, err := exec.LookPath("mmdebstrap"); err != nil {
-		return nil, errors.New("fetching Debian's packages needs mmdebstrap; run `sudo apt install mmdebstrap debian-archive-keyring`")
-	}
 	debs := root + ".debs"
 	defer os.RemoveAll(debs)
 	if err := os.MkdirAll(debs, 0o755); err != nil {
 		return nil, err
 	}
-	cmd := exec.CommandContext(ctx, "mmdebstrap", "--quiet", "--mode=chrootless", "--variant=extract", "--skip=check/chrootless,download/empty",
-		"--architectures="+string(arch), "--components=main,non-free-firmware",
-		`--aptopt=Acquire::IndexTargets::deb::DEP-11::DefaultEnabled "false"`, "--extract-hook="+download, suite, filepath.Join(debs, "apt"))
-	cmd.Env = append(os.Environ(), "LC_ALL=C", "DEBS="+debs, "PACKAGES="+strings.Join(packages, " "))
-	cmd.Stdout, cmd.Stderr = progress, progress
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	if err := cmd.Run(); err != nil {
-		return nil, fmt.Errorf("download Debian's packages: %w; check that this machine reaches Debian's mirrors, and has debian-archive-keyring", err)
+	env := []string{"DEBS=" + debs, "PACKAGES=" + strings.Join(packages, " ")}
+	if err := bootstrap(ctx, arch, filepath.Join(debs, "apt"), env, progress, "--skip=download/empty", "--extract-hook="+download); err != nil {
+		return nil, err
 	}
 	files, err := filepath.Glob(filepath.Join(debs, "*.deb"))
 	for i, file := range files {
@@ -65,6 +73,9 @@ func Unpack(ctx context.Context, arch Arch, packages []string, root string, prog
 func fetch(ctx context.Context, arch Arch, work, kitDir string, progress io.Writer) (err error) {
 	fmt.Fprintf(progress, "Fetching the %s boot kit from Debian 13.\n", arch)
 	root := filepath.Join(work, "root")
+	if err := os.Mkdir(filepath.Join(kitDir, modulesDir), 0o755); err != nil {
+		return err
+	}
 	kit := &Kit{Format: kitFormat, Arch: arch, dir: kitDir}
 	packages := []string{"linux-image-amd64+", "shim-signed", "grub-efi-amd64-signed", "ipxe"}
 	if kit.Packages, err = Unpack(ctx, arch, packages, root, progress); err != nil {

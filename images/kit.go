@@ -112,37 +112,46 @@ func (c Cache) Fetch(ctx context.Context, arch Arch, progress io.Writer) (*Kit, 
 	return c.install(arch, func(work, kitDir string) error { return fetch(ctx, arch, work, kitDir, progress) })
 }
 
-var errUnchanged = errors.New("the cached kit stays")
+var errUnchanged = errors.New("the cached one stays")
 
-// install has build make a kit beside the cached one, and swaps the two.
 func (c Cache) install(arch Arch, build func(work, kitDir string) error) (*Kit, error) {
+	if err := c.replace(c.kitDir(arch), build); err != nil {
+		return nil, err
+	}
+	return c.Open(arch)
+}
+
+// replace has build fill a directory beside dir, and swaps the two.
+func (c Cache) replace(dir string, build func(work, built string) error) error {
 	err := os.MkdirAll(string(c), 0o755)
 	var lock *os.File
 	if err == nil {
 		lock, err = os.Open(string(c))
 	}
 	if err != nil {
-		return nil, fmt.Errorf("open the cache of boot kits: %w; set NIGHTGRID_CACHE to a directory that you can write", err)
+		return fmt.Errorf("open the cache of boot kits: %w; set NIGHTGRID_CACHE to a directory that you can write", err)
 	}
 	defer lock.Close()
 	work := filepath.Join(string(c), "partial")
-	built := filepath.Join(work, "kit")
+	built := filepath.Join(work, "built")
 	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
-		return nil, err
+		return err
 	}
 	defer os.RemoveAll(work)
-	if err := errors.Join(os.RemoveAll(work), os.MkdirAll(filepath.Join(built, modulesDir), 0o755)); err != nil {
-		return nil, err
+	if err := errors.Join(os.RemoveAll(work), os.MkdirAll(built, 0o755)); err != nil {
+		return fmt.Errorf("write the cache of boot kits: %w; run it with sudo, or set NIGHTGRID_CACHE", err)
 	}
-	switch err := build(work, built); {
-	case errors.Is(err, errUnchanged):
-		return c.Open(arch)
-	case err != nil:
-		return nil, err
+	if err := build(work, built); errors.Is(err, errUnchanged) {
+		return nil
+	} else if err != nil {
+		return err
 	}
-	if err := errors.Join(unix.Syncfs(int(lock.Fd())), os.MkdirAll(c.kitDir(arch), 0o755),
-		unix.Renameat2(unix.AT_FDCWD, built, unix.AT_FDCWD, c.kitDir(arch), unix.RENAME_EXCHANGE)); err != nil {
-		return nil, fmt.Errorf("put the boot kit in place: %w", err)
+	how := uint(unix.RENAME_EXCHANGE)
+	if _, err := os.Stat(dir); err != nil {
+		how = 0
 	}
-	return c.Open(arch)
+	if err := errors.Join(unix.Syncfs(int(lock.Fd())), unix.Renameat2(unix.AT_FDCWD, built, unix.AT_FDCWD, dir, how)); err != nil {
+		return fmt.Errorf("put %s in place: %w", dir, err)
+	}
+	return nil
 }

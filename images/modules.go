@@ -25,6 +25,7 @@ func wanted(path string) bool {
 	return slices.ContainsFunc([]string{
 		"drivers/net/ethernet/", "drivers/net/phy/", "drivers/net/mdio/",
 		"drivers/net/virtio_net.", "drivers/net/vmxnet3/", "drivers/net/hyperv/", "drivers/virtio/virtio_pci.",
+		"net/unix/", // CRIU lists sockets through it
 	}, func(prefix string) bool { return strings.HasPrefix(path, "kernel/"+prefix) })
 }
 

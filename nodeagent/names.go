@@ -68,6 +68,5 @@ func (n *node) etc(welcome link.Welcome) map[string]string {
 		own, _ := os.ReadFile("/etc/resolv.conf") // without one, jobs resolve as little as the machine
 		resolver = string(own)
 	}
-	name := string(n.identity.name)
-	return map[string]string{"hostname": name + "\n", "hosts": welcome.Hosts + "\n127.0.1.1 " + name + "\n", "resolv.conf": resolver}
+	return map[string]string{"hostname": string(n.identity.name) + "\n", "hosts": welcome.Hosts, "resolv.conf": resolver}
 }

@@ -155,20 +155,23 @@ type Space struct {
 
 // Reply answers a Request. The bytes of a Read travel beside it.
 type Reply struct {
-	Errno   syscall.Errno `cbor:"1,keyasint,omitempty"`
-	Attr    *Attr         `cbor:"2,keyasint,omitempty"`
-	Entries []Entry       `cbor:"3,keyasint,omitempty"`
-	More    bool          `cbor:"4,keyasint,omitempty"` // further entries follow
-	Text    string        `cbor:"5,keyasint,omitempty"` // a link's target, or what RollBack has to say
-	Written uint32        `cbor:"6,keyasint,omitempty"`
-	Space   *Space        `cbor:"7,keyasint,omitempty"`
-	Lock    *Lock         `cbor:"8,keyasint,omitempty"`
+	Failure uint32  `cbor:"1,keyasint,omitempty"` // an errno
+	Attr    *Attr   `cbor:"2,keyasint,omitempty"`
+	Entries []Entry `cbor:"3,keyasint,omitempty"`
+	More    bool    `cbor:"4,keyasint,omitempty"` // further entries follow
+	Text    string  `cbor:"5,keyasint,omitempty"` // a link's target, or what RollBack has to say
+	Written uint32  `cbor:"6,keyasint,omitempty"`
+	Space   *Space  `cbor:"7,keyasint,omitempty"`
+	Lock    *Lock   `cbor:"8,keyasint,omitempty"`
 	// Watched means that a change would start a new edition of the host image,
 	// so the reply may be cached for long.
 	Watched bool   `cbor:"9,keyasint,omitempty"`
 	Hidden  string `cbor:"10,keyasint,omitempty"` // exists on the head, and was not shown
 	Private string `cbor:"11,keyasint,omitempty"` // was changed for this attempt only
 }
+
+// Errno is zero if the request succeeded.
+func (r Reply) Errno() syscall.Errno { return syscall.Errno(r.Failure) }
 
 // Within reports whether the clean path is dir or lies beneath it.
 func Within(path, dir string) bool {

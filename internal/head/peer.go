@@ -179,9 +179,10 @@ func (h *Head) describeSite(p *peer, welcome link.Welcome) link.Welcome {
 	// The head's own file calls the head 127.0.1.1, so the true address goes first.
 	own, _ := os.Hostname()
 	hosts, _ := os.ReadFile("/etc/hosts")
-	if welcome.Hosts = string(hosts); own != "localhost" && own != string(p.name) {
-		welcome.Hosts = fmt.Sprintf("%v %s\n%s", p.local, own, hosts)
+	if welcome.Hosts = fmt.Sprintf("%v %s\n", p.address, p.name); own != "localhost" && own != string(p.name) {
+		welcome.Hosts += fmt.Sprintf("%v %s\n", p.local, own)
 	}
+	welcome.Hosts += string(hosts)
 	welcome.Search = "search " + strings.Join(resolverSettings("search"), " ") + "\n"
 	welcome.Time = time.Now()
 	return welcome

@@ -91,10 +91,8 @@ func (d Demo) boot(ctx context.Context, room *Classroom) error {
 					fmt.Fprintf(d.Progress, "%6.1fs  %v  %-9s  %s\n", line.Time.Sub(started).Seconds(), pc.MAC, line.Stage, line.Text)
 				}
 			}
-			select {
-			case <-pc.Off():
+			if pc.IsOff() {
 				failure = fmt.Errorf("QEMU ended: %s", pc.Console())
-			default:
 			}
 		}
 		return failure != nil || countReady(nodes) == d.Nodes

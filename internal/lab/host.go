@@ -15,8 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Host is a network namespace with no name, and the processes in it. Both end
-// with this process, however that ends.
+// Host is network and mount namespaces with no name, and the processes in them.
+// All end with this process, however that ends.
 type Host struct {
 	calls chan func()
 
@@ -31,7 +31,10 @@ func NewHost() (*Host, error) {
 	go func() {
 		// Never unlocked: the thread ends with the goroutine, and the namespace with it.
 		runtime.LockOSThread()
-		err := unix.Unshare(unix.CLONE_NEWNET)
+		err := unix.Unshare(unix.CLONE_NEWNET | unix.CLONE_NEWNS)
+		if err == nil {
+			err = unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "")
+		}
 		if made <- err; err != nil {
 			return
 		}
@@ -50,6 +53,11 @@ func (h *Host) Do(work func() error) error {
 	done := make(chan error)
 	h.calls <- func() { done <- work() }
 	return <-done
+}
+
+// Cover shows the host's processes another file or directory in place of one.
+func (h *Host) Cover(name, with string) error {
+	return h.Do(func() error { return unix.Mount(with, name, "", unix.MS_BIND, "") })
 }
 
 // AddAddress gives an interface an address such as 10.0.0.1/24.

@@ -98,8 +98,18 @@ func (pc *PC) CutPower() {
 	}
 }
 
-// Off is closed when the PC has no power.
-func (pc *PC) Off() <-chan struct{} { return pc.qemu.Ended() }
+// IsOff reports whether the PC has no power.
+func (pc *PC) IsOff() bool {
+	if pc.qemu == nil {
+		return true
+	}
+	select {
+	case <-pc.qemu.Ended():
+		return true
+	default:
+		return false
+	}
+}
 
 // Console is all that the PC has written to its serial port, and QEMU's complaints.
 func (pc *PC) Console() string {

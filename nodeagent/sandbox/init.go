@@ -19,6 +19,9 @@ import (
 // RunInit is the main function of a sandbox's init. It returns when the agent
 // closes descriptor 3.
 func RunInit() error {
+	if os.Getpid() != 1 {
+		return errors.New("only the agent starts a sandbox") // it kills every process that it can see
+	}
 	// Privileges are dropped for one thread, so that one must do the forking.
 	runtime.LockOSThread()
 	control, err := wire.Conn(os.NewFile(3, "control"))

@@ -142,12 +142,12 @@ func inodeNumber(inode uint64, major, minor uint32) uint64 {
 
 func isDir(attr *files.Attr) bool { return attr.Mode&unix.S_IFMT == unix.S_IFDIR }
 
-func errno(err error) syscall.Errno {
+func errno(err error) uint32 {
 	if err == nil {
 		return 0
 	}
 	if number, ok := errors.AsType[syscall.Errno](err); ok {
-		return number
+		return uint32(number)
 	}
-	return unix.EIO
+	return uint32(unix.EIO)
 }

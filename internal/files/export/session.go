@@ -64,7 +64,7 @@ func (server *Server) Serve(stream io.ReadWriter, view View) {
 		s.reply = files.Reply{}
 		data, err = s.answer(&request, data)
 		if err != nil {
-			s.reply.Errno = errno(err)
+			s.reply.Failure = errno(err)
 		}
 		if wire.Send(stream, &s.reply, data) != nil {
 			return
@@ -104,7 +104,7 @@ func (s *session) answer(r *files.Request, data []byte) ([]byte, error) {
 		s.reply = reply
 		return nil, nil
 	}
-	s.reply.Errno = errno(s.modify(r, data))
+	s.reply.Failure = errno(s.modify(r, data))
 	return nil, s.ledger.remember(r.Serial, s.reply)
 }
 

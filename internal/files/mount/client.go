@@ -27,6 +27,9 @@ type Dial func(context.Context) (net.Conn, error)
 const (
 	maxNoted   = 20
 	retryPause = 100 * time.Millisecond
+	// maxTries counts only streams that the head accepted and that then broke.
+	// A request that ends them all would otherwise hang its job.
+	maxTries = 50
 )
 
 // Client sends one attempt's requests, or those for the host image. It dials
@@ -131,10 +134,10 @@ func (c *Client) call(request files.Request, data []byte) (files.Reply, []byte) 
 		c.serial++
 		request.Serial = c.serial
 	}
-	for {
+	for range maxTries {
 		stream, err := c.connect()
 		if err != nil {
-			return files.Reply{Errno: syscall.EIO}, nil
+			break
 		}
 		if reply, replyData, err := stream.call(&request, data); err == nil {
 			c.note(&c.hidden, reply.Hidden)
@@ -142,6 +145,7 @@ func (c *Client) call(request files.Request, data []byte) (files.Reply, []byte) 
 			return reply, replyData
 		}
 	}
+	return files.Reply{Failure: uint32(syscall.EIO)}, nil
 }
 
 func (c *Client) ask(request files.Request) files.Reply {
@@ -173,12 +177,12 @@ func (c *Client) Noted() (hidden, private []string) {
 func (c *Client) RollBack() (setAside string, err error) {
 	reply := c.ask(files.Request{Op: files.RollBack})
 	switch {
-	case reply.Errno == 0:
+	case reply.Errno() == 0:
 		return reply.Text, nil
 	case reply.Text != "":
 		return "", &AppendedError{Path: reply.Text}
 	}
-	return "", reply.Errno
+	return "", reply.Errno()
 }
 
 // AppendedError is a rollback that could not be done without harm.
@@ -198,8 +202,8 @@ func (c *Client) Sync() error {
 		if err := context.Cause(c.ctx); err != nil {
 			return err
 		}
-		if reply.Errno != 0 {
-			return reply.Errno
+		if reply.Errno() != 0 {
+			return reply.Errno()
 		}
 		// The server must be told if any earlier stream carried changes.
 		c.dialing.Lock()

@@ -40,8 +40,8 @@ func (n *node) Open(_ context.Context, flags uint32) (fs.FileHandle, uint32, sys
 	h := n.newHandle(flags)
 	client, request := n.request(files.Open, h)
 	reply := client.ask(request)
-	if reply.Errno != 0 {
-		return nil, 0, reply.Errno
+	if reply.Errno() != 0 {
+		return nil, 0, reply.Errno()
 	}
 	was, now := n.cached.Swap(reply.Attr), reply.Attr
 	if was.Size == now.Size && was.Mtime == now.Mtime && was.Ctime == now.Ctime {
@@ -62,14 +62,14 @@ func (n *node) Read(_ context.Context, f fs.FileHandle, dest []byte, offset int6
 	client, request := n.request(files.Read, f)
 	request.Offset, request.Size = offset, uint32(len(dest))
 	reply, data := client.call(request, nil)
-	return fuse.ReadResultData(data), reply.Errno
+	return fuse.ReadResultData(data), reply.Errno()
 }
 
 func (n *node) Write(_ context.Context, f fs.FileHandle, data []byte, offset int64) (uint32, syscall.Errno) {
 	client, request := n.request(files.Write, f)
 	request.Offset = offset
 	reply, _ := client.call(request, data)
-	return reply.Written, reply.Errno
+	return reply.Written, reply.Errno()
 }
 
 // Flush has nothing to do, as every write has already reached the head.
@@ -80,7 +80,7 @@ func (n *node) Fsync(_ context.Context, f fs.FileHandle, _ uint32) syscall.Errno
 		return 0
 	}
 	client, request := n.request(files.Fsync, f)
-	return client.ask(request).Errno
+	return client.ask(request).Errno()
 }
 
 func (n *node) Release(_ context.Context, f fs.FileHandle) syscall.Errno {
@@ -89,5 +89,5 @@ func (n *node) Release(_ context.Context, f fs.FileHandle) syscall.Errno {
 		return 0
 	}
 	client.locks.release(request.Handle)
-	return client.ask(files.Request{Op: files.Release, Handle: request.Handle}).Errno
+	return client.ask(files.Request{Op: files.Release, Handle: request.Handle}).Errno()
 }

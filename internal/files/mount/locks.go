@@ -57,7 +57,7 @@ func (h *heldLocks) reclaim(s *stream) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, request := range h.requests {
-		if reply, _, err := s.call(&request, nil); err == nil && reply.Errno != 0 {
+		if reply, _, err := s.call(&request, nil); err == nil && reply.Errno() != 0 {
 			return fmt.Errorf("its lock on %s was lost while the head was away", request.Path)
 		}
 	}
@@ -76,7 +76,7 @@ func (n *node) Getlk(_ context.Context, f fs.FileHandle, owner uint64, lk *fuse.
 	if reply.Lock != nil {
 		*out = fuse.FileLock{Start: reply.Lock.Start, End: reply.Lock.End, Typ: reply.Lock.Type}
 	}
-	return reply.Errno
+	return reply.Errno()
 }
 
 func (n *node) Setlk(_ context.Context, f fs.FileHandle, owner uint64, lk *fuse.FileLock, flags uint32) syscall.Errno {
@@ -85,10 +85,10 @@ func (n *node) Setlk(_ context.Context, f fs.FileHandle, owner uint64, lk *fuse.
 		return 0
 	}
 	reply := client.ask(request)
-	if reply.Errno == 0 {
+	if reply.Errno() == 0 {
 		client.locks.record(request)
 	}
-	return reply.Errno
+	return reply.Errno()
 }
 
 // Setlkw asks again and again: a request that waited on the head would hold up

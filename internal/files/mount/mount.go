@@ -79,8 +79,9 @@ func (m *Mount) serve() (*os.File, error) {
 		return nil, fmt.Errorf("serve FUSE: %w", err)
 	}
 	go func() {
-		server.Serve()
-		m.client.Load().Close()
+		if server.Serve(); m.image {
+			m.client.Load().Close()
+		}
 	}()
 	return tree, nil
 }

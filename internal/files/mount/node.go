@@ -75,8 +75,8 @@ func fill(out *fuse.Attr, attr *files.Attr) {
 // entry turns the reply about a name in n into an inode.
 func (n *node) entry(ctx context.Context, reply files.Reply, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
 	out.SetEntryTimeout(validity(reply))
-	if reply.Errno != 0 {
-		return nil, reply.Errno
+	if reply.Errno() != 0 {
+		return nil, reply.Errno()
 	}
 	attr := reply.Attr
 	out.SetAttrTimeout(validity(reply))
@@ -87,11 +87,11 @@ func (n *node) entry(ctx context.Context, reply files.Reply, out *fuse.EntryOut)
 }
 
 func attributes(reply files.Reply, out *fuse.AttrOut) syscall.Errno {
-	if reply.Errno == 0 {
+	if reply.Errno() == 0 {
 		out.SetTimeout(validity(reply))
 		fill(&out.Attr, reply.Attr)
 	}
-	return reply.Errno
+	return reply.Errno()
 }
 
 func (n *node) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
@@ -136,7 +136,7 @@ func newTime(sec uint64, nsec, now uint32) files.Time {
 func (n *node) Access(_ context.Context, mask uint32) syscall.Errno {
 	client, request := n.request(files.Access, nil)
 	request.Mode = mask
-	return client.ask(request).Errno
+	return client.ask(request).Errno()
 }
 
 func (n *node) Statfs(_ context.Context, out *fuse.StatfsOut) syscall.Errno {
@@ -148,12 +148,12 @@ func (n *node) Statfs(_ context.Context, out *fuse.StatfsOut) syscall.Errno {
 			Bsize: space.BlockSize, Frsize: space.BlockSize, NameLen: unix.NAME_MAX,
 		}
 	}
-	return reply.Errno
+	return reply.Errno()
 }
 
 func (n *node) Readlink(context.Context) ([]byte, syscall.Errno) {
 	reply := n.ask(files.Request{Op: files.Readlink, Path: n.path()})
-	return []byte(reply.Text), reply.Errno
+	return []byte(reply.Text), reply.Errno()
 }
 
 func (n *node) Readdir(context.Context) (fs.DirStream, syscall.Errno) {
@@ -168,7 +168,7 @@ func (n *node) Readdir(context.Context) (fs.DirStream, syscall.Errno) {
 			request.Target = entry.Name
 		}
 		if !reply.More {
-			return fs.NewListDirStream(entries), reply.Errno
+			return fs.NewListDirStream(entries), reply.Errno()
 		}
 	}
 }
@@ -190,15 +190,15 @@ func (n *node) Link(ctx context.Context, target fs.InodeEmbedder, name string, o
 }
 
 func (n *node) Unlink(_ context.Context, name string) syscall.Errno {
-	return n.ask(files.Request{Op: files.Unlink, Path: n.child(name)}).Errno
+	return n.ask(files.Request{Op: files.Unlink, Path: n.child(name)}).Errno()
 }
 
 func (n *node) Rmdir(_ context.Context, name string) syscall.Errno {
-	return n.ask(files.Request{Op: files.Rmdir, Path: n.child(name)}).Errno
+	return n.ask(files.Request{Op: files.Rmdir, Path: n.child(name)}).Errno()
 }
 
 func (n *node) Rename(_ context.Context, name string, newParent fs.InodeEmbedder, newName string, flags uint32) syscall.Errno {
-	return n.ask(files.Request{Op: files.Rename, Path: n.child(name), Target: own(newParent).child(newName), Flags: flags}).Errno
+	return n.ask(files.Request{Op: files.Rename, Path: n.child(name), Target: own(newParent).child(newName), Flags: flags}).Errno()
 }
 
 func own(inode fs.InodeEmbedder) *node {

@@ -1,0 +1,63 @@
+PREFIX ?= /usr/local
+LINT := .tools/golangci-lint-v2.15.0
+STATIC := CGO_ENABLED=0 go build -trimpath -ldflags='-s -w'
+# A virtual classroom is namespaces, and those need root.
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=NIGHTGRID_CACHE)
+SAY_SUDO := $(if $(SUDO),@echo "Using sudo to build a virtual classroom in private namespaces." >&2)
+TEST := go test -exec '$(SUDO) env NIGHTGRID_TEST_PROGRAMS=$(CURDIR)/.tools/programs'
+
+DEMO_NEEDS := qemu-system-x86 ovmf ipxe-qemu mmdebstrap debian-archive-keyring
+QUICK_NEEDS := gcc libc6-dev python3 util-linux
+TEST_NEEDS := $(DEMO_NEEDS) ncbi-blast+ cpio
+BENCH_NEEDS := $(DEMO_NEEDS) busybox-static slurmctld slurmd slurm-client munge
+
+.PHONY: build demo test lint quick-test vm-test fuzz bench install
+
+build:
+	$(STATIC) -o bin/ ./cmd/...
+
+demo: build
+	@scripts/need $(DEMO_NEEDS)
+	$(SAY_SUDO)
+	$(SUDO) bin/nightgrid demo
+
+test: lint quick-test vm-test
+
+lint: $(LINT)
+	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
+	go vet ./...
+	$(LINT) run
+
+$(LINT):
+	GOBIN=$(CURDIR)/.tools go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+	mv .tools/golangci-lint $@
+
+quick-test:
+	@scripts/need $(QUICK_NEEDS)
+	go build -race -o .tools/programs/race/ ./cmd/nightgrid
+	go test ./internal/layout
+	$(SAY_SUDO)
+	$(TEST) -race -parallel 8 $$(go list ./... | grep -v -e /qemu-tests -e /internal/layout)
+
+vm-test: build
+	@scripts/need $(TEST_NEEDS)
+	$(STATIC) -o .tools/programs/static/ ./qemu-tests/criuprobe
+	cp bin/nightgrid* .tools/programs/static/
+	$(SAY_SUDO)
+	$(TEST) -count 1 -timeout 22m ./qemu-tests $(ARGS)
+
+FUZZTIME ?= 20s
+fuzz:
+	@grep -rHo --include '*_test.go' '^func Fuzz[A-Za-z]*' . | while IFS=': ' read -r file _ name; do \
+		go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) "$$(dirname "$$file")" || exit; \
+	done
+
+bench: build
+	@scripts/need $(BENCH_NEEDS)
+	$(STATIC) -o .tools/ ./qemu-tests/bench
+	$(SAY_SUDO)
+	$(SUDO) .tools/bench $(CURDIR)/bin/nightgrid $(ARGS)
+
+install: build
+	install -D -m 755 -t $(DESTDIR)$(PREFIX)/bin bin/nightgrid
+	install -D -m 755 -t $(DESTDIR)$(PREFIX)/lib/nightgrid bin/nightgrid-agent*

@@ -1,0 +1,91 @@
+package main
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"nightgrid/internal/lab"
+	"nightgrid/internal/lab/labtest"
+)
+
+var programs string
+
+func TestMain(m *testing.M) { labtest.Main(m, labtest.Race, &programs, "nightgrid/cmd/nightgrid") }
+
+// story is one script's head, nodes and users.
+type story struct {
+	labtest.Room
+	users  map[string]labtest.User
+	agents map[string]*lab.Process
+	config string
+}
+
+// TestStories runs the scripts in testdata, in which these commands exist too:
+//
+//	serve [CONFIG [OPTION...]]   start the head
+//	agent NAME [OPTION...]       join a node
+//	stop NAME                    end a node with SIGTERM, or the head with SIGKILL
+//	alice|bob|root SCRIPT        run a shell's line as that user, in $WORK/NAME
+func TestStories(t *testing.T) {
+	scripts, _ := filepath.Glob("testdata/*.txtar")
+	for _, script := range scripts {
+		t.Run(strings.TrimSuffix(filepath.Base(script), ".txtar"), func(t *testing.T) {
+			t.Parallel()
+			s := &story{Room: labtest.New(t, programs), agents: map[string]*lab.Process{}}
+			s.users = map[string]labtest.User{"alice": s.AddUser("alice"), "bob": s.AddUser("bob"), "root": s.Root()}
+			commands := map[string]func(*testscript.TestScript, bool, []string){"serve": s.serve, "agent": s.agent, "stop": s.stop}
+			for name, user := range s.users {
+				commands[name] = func(ts *testscript.TestScript, fails bool, args []string) { shell(ts, user, fails, args) }
+			}
+			testscript.Run(t, testscript.Params{Files: []string{script}, Cmds: commands, Setup: s.handOut})
+		})
+	}
+}
+
+// handOut moves the script's files beneath each user's name into that home.
+func (s *story) handOut(env *testscript.Env) (err error) {
+	for name, user := range s.users {
+		if dir := filepath.Join(env.WorkDir, name); os.Mkdir(dir, 0o755) != nil {
+			err = errors.Join(err, os.CopyFS(user.Home, os.DirFS(dir)))
+			s.users["root"].Shell("chown -R " + name + ": " + user.Home)
+		}
+		env.Setenv(strings.ToUpper(name), user.Home)
+	}
+	return err
+}
+
+func (s *story) serve(ts *testscript.TestScript, _ bool, args []string) {
+	if len(args) > 0 {
+		s.config, args = ts.ReadFile(args[0]), args[1:]
+	}
+	ts.Check(s.StartHead(s.Context(), s.config, args...))
+}
+
+func (s *story) agent(ts *testscript.TestScript, _ bool, args []string) {
+	agent, err := s.Join(s.Context(), args[0], args[1:]...)
+	ts.Check(err)
+	s.agents[args[0]] = agent
+}
+
+func (s *story) stop(ts *testscript.TestScript, _ bool, args []string) {
+	if args[0] == "head" {
+		s.KillHead()
+		return
+	}
+	ts.Check(s.agents[args[0]].Stop())
+}
+
+func shell(ts *testscript.TestScript, user labtest.User, fails bool, args []string) {
+	const helpers = `await() { until eval "$1" > /dev/null 2>&1; do sleep 0.05; done; }; `
+	result := user.Exec("/bin/bash", "-ec", "PATH="+programs+":$PATH; "+helpers+strings.Join(args, " "))
+	_, _ = ts.Stdout().Write([]byte(result.Stdout))
+	_, _ = ts.Stderr().Write([]byte(result.Stderr))
+	if fails != (result.Status != 0) {
+		ts.Fatalf("it ended with status %d", result.Status)
+	}
+}

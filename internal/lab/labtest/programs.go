@@ -1,0 +1,53 @@
+// Package labtest drives a virtual classroom from tests, as its users would.
+package labtest
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+)
+
+// Build is how the programs under test are compiled.
+type Build string
+
+// The builds. Each is also its directory beneath $NIGHTGRID_TEST_PROGRAMS.
+const (
+	Static Build = "static" // as released; only these can boot
+	Race   Build = "race"
+)
+
+// Main puts the programs in a directory that every user can reach, and runs the
+// tests. `make test` builds them beforehand, so that sudo need not compile.
+func Main(m *testing.M, build Build, programs *string, packages ...string) {
+	dir, err := os.MkdirTemp("", "nightgrid-programs-")
+	if err == nil {
+		defer os.RemoveAll(dir)
+		err = os.Chmod(dir, 0o755)
+	}
+	if err == nil {
+		err = build.into(dir, packages)
+	}
+	if err != nil {
+		panic(err)
+	}
+	*programs = dir
+	m.Run()
+}
+
+func (b Build) into(dir string, packages []string) error {
+	if built := os.Getenv("NIGHTGRID_TEST_PROGRAMS"); built != "" {
+		return os.CopyFS(dir, os.DirFS(filepath.Join(built, string(b))))
+	}
+	flags, cgo := []string{"-trimpath", "-ldflags=-s -w"}, "CGO_ENABLED=0"
+	if b == Race {
+		flags, cgo = []string{"-race"}, "CGO_ENABLED=1"
+	}
+	cmd := exec.Command("go", append(append([]string{"build", "-o", dir}, flags...), packages...)...) //nolint:noctx // the tests' timeout covers it
+	cmd.Env = append(os.Environ(), cgo)
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("build the programs: %w\n%s", err, output)
+	}
+	return nil
+}

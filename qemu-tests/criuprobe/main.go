@@ -1,0 +1,148 @@
+// Command criuprobe is /init of a test machine. It runs a job in the real
+// sandbox on the real file service, has CRIU dump it, and restores it onto
+// fresh mounts. It prints what the job wrote.
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"nightgrid/internal/files/export"
+	"nightgrid/internal/files/mount"
+	"nightgrid/internal/job"
+	"nightgrid/internal/quantity"
+	"nightgrid/internal/wire"
+	"nightgrid/nodeagent/cgroup"
+	"nightgrid/nodeagent/sandbox"
+	"nightgrid/nodeagent/system"
+)
+
+// The job holds a variable, a child, a file in RAM, an open file on the head
+// and the agent's pipes across the move.
+const script = `exec 3> result; kept=variable; echo ram > /tmp/file; busybox sleep 1000 &
+echo before >&3; echo up; read word
+echo $word $kept $(busybox cat /tmp/file) $(busybox id -u) >&3; kill $!; exit 7`
+
+const home = "/home/alice"
+
+func main() {
+	run := map[string]func() error{sandbox.InitName: sandbox.RunInit, export.HelperName: export.RunHelper}[os.Args[0]]
+	if run != nil {
+		must(run())
+		return
+	}
+	defer unix.Reboot(unix.LINUX_REBOOT_CMD_POWER_OFF) //nolint:errcheck // the test then times out
+	must(system.Mount(), sandbox.Prepare(), netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}}))
+	must(os.MkdirAll(home, 0o755), os.Chown(home, 1000, 1000), os.Mkdir("/images", 0o700), os.Setenv("PATH", "/usr/bin"))
+	get(system.NewDrivers(slog.Default())).Load("unix_diag")
+	p := probe{site: get(export.NewSite(nil, nil, nil, nil)), pool: get(export.NewPool("/pool"))}
+	p.dump()
+	exit := p.restore()
+	fmt.Printf("probe: exit %d, result %q\n", exit.Code, get(os.ReadFile(home+"/result")))
+}
+
+func must(errs ...error) {
+	if err := errors.Join(errs...); err != nil {
+		fmt.Println("probe: failed:", err)
+		_ = unix.Reboot(unix.LINUX_REBOOT_CMD_POWER_OFF)
+	}
+}
+
+func get[T any](value T, err error) T {
+	must(err)
+	return value
+}
+
+type probe struct {
+	site *export.Site
+	pool *export.Pool
+	// What the job's outside descriptors were called at the dump.
+	control, stdin, stdout string
+}
+
+var spec = &job.Spec{Owner: job.Owner{UID: 1000, GID: 1000, Home: home}, Exports: []string{home}}
+
+// mounts makes a new image mount at dir, and a new mount of the job's files.
+func (p *probe) mounts(dir string, attempt int) *os.File {
+	attach(get(mount.Image(mount.NewClient(func(context.Context) (net.Conn, error) { return p.pool.OpenImage(p.site.ImageView()) }))), dir)
+	_, files, err := mount.Files(mount.NewClient(func(context.Context) (net.Conn, error) {
+		return p.pool.Open(spec.Owner, p.site.AttemptView(spec, job.Attempt{Job: 1, Number: attempt}, 0))
+	}))
+	return get(files, err)
+}
+
+func attach(tree *os.File, dir string) {
+	must(os.MkdirAll(dir, 0o755), unix.MoveMount(int(tree.Fd()), "", unix.AT_FDCWD, dir, unix.MOVE_MOUNT_F_EMPTY_PATH), tree.Close())
+}
+
+func pipe() (read, write *os.File, name string) {
+	read, write, err := os.Pipe()
+	must(err)
+	return read, write, get(os.Readlink(fmt.Sprintf("/proc/self/fd/%d", read.Fd())))
+}
+
+func (p *probe) dump() {
+	const image = sandbox.WorkDir + "/image1"
+	box := get(sandbox.Start(sandbox.Layout{
+		Hostname: "node", Image: image, Trees: p.site.Software, Links: p.site.Links, Exports: spec.Exports,
+		Scratch: []string{"/tmp", "/dev/shm"}, Size: 64 * quantity.MiB, Owner: spec.Owner, Dir: home,
+	}, p.mounts(image, 1)))
+	must(box.Ready())
+	group := get(get(cgroup.Open(true, quantity.GiB)).New("job", cgroup.Limits{CPUs: 1, Memory: 64 * quantity.MiB, Processes: 10}))
+	stdin, feed, inName := pipe()
+	output, stdout, outName := pipe()
+	p.stdin, p.stdout = inName, outName
+	must(box.Begin(sandbox.Command{Args: []string{"dash", "-c", script}, Env: []string{"PATH=/usr/bin"}}, stdin, stdout, stdout, group.Dir))
+	get(bufio.NewReader(output).ReadString('\n'))
+
+	args := []string{"dump", "--tree", strconv.Itoa(box.PID())}
+	for _, fd := range get(filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", box.PID()))) {
+		var inode int
+		if _, err := fmt.Sscanf(get(os.Readlink(fd)), "socket:[%d]", &inode); err == nil {
+			p.control, args = get(os.Readlink(fd)), append(args, "--external", fmt.Sprintf("unix[%d]", inode))
+		}
+	}
+	for _, name := range append([]string{sandbox.InitPath, home}, p.site.Software...) {
+		args = append(args, "--external", fmt.Sprintf("mnt[%s]:%s", name, filepath.Base(name)))
+	}
+	criu(nil, args...)
+	box.Close()
+	must(feed.Close(), unix.Unmount(image, unix.MNT_DETACH))
+}
+
+func (p *probe) restore() sandbox.Exit {
+	const image, files, root = sandbox.WorkDir + "/image2", sandbox.WorkDir + "/files2", sandbox.WorkDir + "/root2"
+	attach(p.mounts(image, 2), files)
+	must(os.Mkdir(root, 0o755), unix.Mount("tmpfs", root, "tmpfs", 0, ""))
+	args := []string{"restore", "--restore-detached", "--root", root,
+		"--external", "mnt[init]:" + sandbox.ProgramPath, "--external", "mnt[alice]:" + files + home,
+		"--inherit-fd", "fd[3]:" + p.control, "--inherit-fd", "fd[4]:" + p.stdin, "--inherit-fd", "fd[5]:" + p.stdout}
+	for _, tree := range p.site.Software {
+		args = append(args, "--external", fmt.Sprintf("mnt[%s]:%s", filepath.Base(tree), image+tree))
+	}
+	control, theirs, err := wire.Pair()
+	must(err)
+	stdin, feed, _ := pipe()
+	criu([]*os.File{theirs, stdin, os.Stdout}, args...)
+	get(io.WriteString(feed, "after\n"))
+	exit, _, err := wire.Receive[sandbox.Exit](control)
+	return get(exit, err)
+}
+
+func criu(given []*os.File, args ...string) {
+	cmd := exec.CommandContext(context.Background(), "/usr/sbin/criu", append(args, "--images-dir", "/images", "--manage-cgroups=ignore")...)
+	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = os.Stdout, os.Stdout, given
+	must(cmd.Run())
+}
