@@ -4,7 +4,6 @@ linters:
   enable:
     - bodyclose
     - containedctx
-    - errname
     - errorlint
     - forcetypeassert
     - gocritic
@@ -34,7 +33,7 @@ linters:
         - G703
     misspell:
       locale: UK
-      ignore-rules: [color, unmarshaling, serialize, initialize]
+      ignore-rules: [signaled, color, unmarshaling, serialize, initialize]
   exclusions:
     rules:
       - linters: [errcheck]

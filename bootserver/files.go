@@ -33,12 +33,12 @@ func machineDir(machine string, arch images.Arch) string {
 type content struct {
 	io.Reader
 	size  int64
-	close func() error
+	close func()
 	sent  Event // for when all of it has gone
 }
 
 func fromMemory(parts ...[]byte) *content {
-	c := &content{close: func() error { return nil }}
+	c := &content{close: func() {}}
 	readers := make([]io.Reader, len(parts))
 	for i, part := range parts {
 		readers[i] = bytes.NewReader(part)
@@ -58,7 +58,7 @@ func fromDisk(name string) (*content, error) {
 		file.Close()
 		return nil, err
 	}
-	return &content{Reader: file, size: info.Size(), close: file.Close}, nil
+	return &content{Reader: file, size: info.Size(), close: func() { file.Close() }}, nil
 }
 
 // cleanName undoes what firmware does to names: a trailing 0xFF, backslashes,

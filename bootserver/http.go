@@ -14,6 +14,12 @@ import (
 // transferLimit is ample for a kernel on a slow link that a whole room shares.
 const transferLimit = 10 * time.Minute
 
+// KeepAlive is for the connections of ServeHTTP. GRUB leaves its last one open
+// and uses the same port at its next boot, which fails while that is remembered.
+func KeepAlive() net.KeepAliveConfig {
+	return net.KeepAliveConfig{Enable: true, Idle: time.Second, Interval: time.Second, Count: 3}
+}
+
 // ServeHTTP serves the same files as TFTP does.
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	from, _ := netip.ParseAddrPort(r.RemoteAddr)

@@ -101,5 +101,5 @@ func fetch(ctx context.Context, arch Arch, work, kitDir string, progress io.Writ
 		return err
 	}
 	manifest, err := json.Marshal(kit)
-	return errors.Join(err, os.WriteFile(kit.Path(manifestName), manifest, 0o644)) //nolint:gosec // a kit is public
+	return errors.Join(err, os.WriteFile(kit.Path(manifestName), manifest, 0o644))
 }

@@ -25,7 +25,7 @@ func wanted(path string) bool {
 	return slices.ContainsFunc([]string{
 		"drivers/net/ethernet/", "drivers/net/phy/", "drivers/net/mdio/",
 		"drivers/net/virtio_net.", "drivers/net/vmxnet3/", "drivers/net/hyperv/", "drivers/virtio/virtio_pci.",
-		"net/unix/", // CRIU lists sockets through it
+		"net/unix/", "net/netfilter/nf_tables.", // CRIU does not start without them
 	}, func(prefix string) bool { return strings.HasPrefix(path, "kernel/"+prefix) })
 }
 
@@ -119,6 +119,9 @@ func describe(file string, modinfo []byte) drivers.Module {
 		case "depends", "softdep":
 			// A soft dependency that is meant to follow does no harm in front.
 			for name := range strings.FieldsFuncSeq(value, func(r rune) bool { return r == ',' || r == ' ' }) {
+				if name == "crc32c" {
+					name = "crc32c_generic" // the one dependency that is named by an alias
+				}
 				if !strings.HasSuffix(name, ":") {
 					module.Needs = append(module.Needs, moduleName(name))
 				}

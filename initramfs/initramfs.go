@@ -25,10 +25,12 @@ import (
 // Agent is the part that holds the agent's program. It is compressed, so it
 // must come last: a plain part must start at a multiple of four bytes.
 func Agent(program []byte) ([]byte, error) {
-	archive, err := Archive(
-		cpio.Directory("/dev", 0o755), cpio.CharDev("/dev/console", 0o600, 5, 1),
-		File("/init", program, 0o755),
-	)
+	return Compressed(cpio.Directory("/dev", 0o755), cpio.CharDev("/dev/console", 0o600, 5, 1), File("/init", program, 0o755))
+}
+
+// Compressed is a part that no plain one may follow.
+func Compressed(records ...cpio.Record) ([]byte, error) {
+	archive, err := Archive(records...)
 	if err != nil {
 		return nil, err
 	}

@@ -140,7 +140,7 @@ func (n *node) leave(ctx context.Context, control net.Conn, heard <-chan error) 
 	n.log.Info("leaving", "cause", context.Cause(ctx))
 	err := wire.Send(control, link.FromNode{Reports: n.runner.reports(true), Log: n.lines.take(), Leaving: true}, nil)
 	select {
-	case <-heard:
+	case <-heard: //nolint:errcheck // the head hangs up in answer
 	case <-time.After(link.Heartbeat):
 	}
 	return err

@@ -15,7 +15,7 @@ func TestCRIUMovesAJobOntoFreshMounts(t *testing.T) {
 	r, kit := newRoom(t), kitFor(t, images.AMD64)
 	tools, err := images.DefaultCache().System(t.Context(), "criu", images.AMD64, []string{"criu", "tar", "gzip", "dash", "busybox"}, os.Stderr)
 	r.Must(err)
-	drivers, err := initramfs.Drivers(kit, kit.Drivers.Subset("unix_diag"))
+	drivers, err := initramfs.Drivers(kit, kit.Drivers.Subset("unix_diag", "nf_tables"))
 	r.Must(err)
 	probe, err := os.ReadFile(filepath.Join(programs, "criuprobe"))
 	r.Must(err)

@@ -142,7 +142,8 @@ func (b *bootPolicy) machine(address mac.Address) (machine journal.Machine, appr
 // Admit gives a boot file to approved machines only.
 func (b *bootPolicy) Admit(client bootserver.Client) error {
 	b.remember(client)
-	if _, approved := b.machine(client.Machine); !approved {
+	machine, approved := b.machine(client.Machine)
+	if b.roster.doubt(machine.Name); !approved {
 		if time.Now().After(b.enrolUntil) {
 			return fmt.Errorf("it is not approved; run `nightgrid node approve %v`", client.Machine)
 		}

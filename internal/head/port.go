@@ -161,6 +161,7 @@ func (h *Head) sort(conn *net.TCPConn, secure *tls.Config) {
 	<-h.port.strangers
 	switch {
 	case plain:
+		_ = conn.SetKeepAliveConfig(bootserver.KeepAlive())
 		select {
 		case h.port.plain <- conn:
 			return

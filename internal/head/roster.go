@@ -26,6 +26,7 @@ type presence struct {
 	address netip.Addr
 	heard   time.Time
 	left    bool // it said goodbye
+	doubted bool // its firmware has called since it was last heard
 }
 
 func newRoster() *roster {
@@ -50,8 +51,17 @@ func (r *roster) hear(p *peer) bool {
 	if node == nil || node.peer != p {
 		return false
 	}
-	node.heard = time.Now()
+	node.heard, node.doubted = time.Now(), false
 	return true
+}
+
+// doubt gives a node no more work unless it is heard again.
+func (r *roster) doubt(name job.NodeName) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if node := r.nodes[name]; node != nil {
+		node.doubted = true
+	}
 }
 
 // disconnect is false if a newer connection has taken p's place.
@@ -86,7 +96,7 @@ func (r *roster) presence(name job.NodeName) presence {
 	return presence{}
 }
 
-func (p presence) live() bool { return p.peer != nil && time.Since(p.heard) < quietAfter }
+func (p presence) live() bool { return p.peer != nil && !p.doubted && time.Since(p.heard) < quietAfter }
 
 // live lists the nodes that can be given work, by name.
 func (r *roster) live() (names []job.NodeName) {

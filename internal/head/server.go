@@ -85,7 +85,7 @@ func (h *Head) startAPI(context.Context) error {
 			return err
 		}
 		s.SetUnlinkOnClose(false)    // the path holds only inside this function
-		return os.Chmod(path, 0o666) //nolint:gosec // each request is checked
+		return os.Chmod(path, 0o666) // each request is checked
 	})
 	if err != nil {
 		return fmt.Errorf("open the socket in %s: %w", h.options.State, err)

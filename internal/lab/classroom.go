@@ -50,7 +50,7 @@ func New(program string) (*Classroom, error) {
 	c := &Classroom{Host: host, Program: program}
 	if c.Dir, err = os.MkdirTemp("", "nightgrid-lab-"); err == nil {
 		c.Client = api.NewClient(c.State())
-		err = errors.Join(os.Chmod(c.Dir, 0o755), c.AddSwitch(Switch), c.AddAddress(Switch, netip.MustParsePrefix(HeadAddress+"/24"))) //nolint:gosec // users reach the head's socket
+		err = errors.Join(os.Chmod(c.Dir, 0o755), c.AddSwitch(Switch), c.AddAddress(Switch, netip.MustParsePrefix(HeadAddress+"/24")))
 	}
 	if err != nil {
 		return nil, errors.Join(err, c.Close())

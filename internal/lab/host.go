@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -151,8 +152,8 @@ func (p *Process) Stop() error {
 func (h *Host) Close() (err error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for at := len(h.processes) - 1; at >= 0; at-- {
-		err = errors.Join(err, h.processes[at].Stop())
+	for _, process := range slices.Backward(h.processes) {
+		err = errors.Join(err, process.Stop())
 	}
 	close(h.calls)
 	return err

@@ -43,6 +43,7 @@ func TestImports(t *testing.T) {
 }
 
 func TestCoresOwnNoClockOrGoroutine(t *testing.T) {
+	clock := regexp.MustCompile(`^(Now|Since|Until|Sleep|After|AfterFunc|NewTimer|NewTicker)$`)
 	for _, core := range []string{"scheduler"} {
 		for _, name := range goTool(t, "list", "-f", `{{range .GoFiles}}{{$.Dir}}/{{.}} {{end}}`, "nightgrid/"+core) {
 			file, err := parser.ParseFile(token.NewFileSet(), name, nil, 0)
@@ -54,7 +55,7 @@ func TestCoresOwnNoClockOrGoroutine(t *testing.T) {
 				case *ast.GoStmt:
 					t.Errorf("%s starts a goroutine", name)
 				case *ast.SelectorExpr:
-					if pkg, ok := node.X.(*ast.Ident); ok && pkg.Name == "time" && strings.Contains(" Now Since Until Sleep After AfterFunc NewTimer NewTicker ", " "+node.Sel.Name+" ") {
+					if pkg, ok := node.X.(*ast.Ident); ok && pkg.Name == "time" && clock.MatchString(node.Sel.Name) {
 						t.Errorf("%s calls time.%s", name, node.Sel.Name)
 					}
 				}

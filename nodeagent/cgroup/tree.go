@@ -38,7 +38,7 @@ func Open(limits bool, memory quantity.Bytes) (*Tree, error) {
 		return nil, err
 	}
 	available := strings.Fields(read(root, "cgroup.controllers"))
-	for _, name := range strings.Fields(strings.ReplaceAll(controllers, "+", "")) {
+	for name := range strings.FieldsSeq(strings.ReplaceAll(controllers, "+", "")) {
 		if limits && !slices.Contains(available, name) {
 			return nil, fmt.Errorf("this machine's cgroup v2 has no %s controller, so jobs cannot be held to their limits; "+
 				"boot it with systemd.unified_cgroup_hierarchy=1, or pass --no-limits", name)

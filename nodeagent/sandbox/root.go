@@ -137,7 +137,7 @@ func mountSystem(layout *Layout) error {
 }
 
 func writeEtc(name, content string) error {
-	return os.WriteFile(path.Join(files.NodeEtc, name), []byte(content), 0o644) //nolint:gosec // /etc is for all to read
+	return os.WriteFile(path.Join(files.NodeEtc, name), []byte(content), 0o644)
 }
 
 func makeDevices() (err error) {

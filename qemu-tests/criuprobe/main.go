@@ -35,7 +35,10 @@ const script = `exec 3> result; kept=variable; echo ram > /tmp/file; busybox sle
 echo before >&3; echo up; read word
 echo $word $kept $(busybox cat /tmp/file) $(busybox id -u) >&3; kill $!; exit 7`
 
-const home = "/home/alice"
+const (
+	home = "/home/alice"
+	root = sandbox.WorkDir + "/restored"
+)
 
 func main() {
 	run := map[string]func() error{sandbox.InitName: sandbox.RunInit, export.HelperName: export.RunHelper}[os.Args[0]]
@@ -46,7 +49,8 @@ func main() {
 	defer unix.Reboot(unix.LINUX_REBOOT_CMD_POWER_OFF) //nolint:errcheck // the test then times out
 	must(system.Mount(), sandbox.Prepare(), netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}}))
 	must(os.MkdirAll(home, 0o755), os.Chown(home, 1000, 1000), os.Mkdir("/images", 0o700), os.Setenv("PATH", "/usr/bin"))
-	get(system.NewDrivers(slog.Default())).Load("unix_diag")
+	must(os.Mkdir("/dev/pts", 0o755), unix.Mount("devpts", "/dev/pts", "devpts", 0, ""))
+	get(system.NewDrivers(slog.Default())).Load("unix_diag", "nf_tables")
 	p := probe{site: get(export.NewSite(nil, nil, nil, nil)), pool: get(export.NewPool("/pool"))}
 	p.dump()
 	exit := p.restore()
@@ -66,8 +70,9 @@ func get[T any](value T, err error) T {
 }
 
 type probe struct {
-	site *export.Site
-	pool *export.Pool
+	site  *export.Site
+	pool  *export.Pool
+	files *mount.Client
 	// What the job's outside descriptors were called at the dump.
 	control, stdin, stdout string
 }
@@ -77,9 +82,10 @@ var spec = &job.Spec{Owner: job.Owner{UID: 1000, GID: 1000, Home: home}, Exports
 // mounts makes a new image mount at dir, and a new mount of the job's files.
 func (p *probe) mounts(dir string, attempt int) *os.File {
 	attach(get(mount.Image(mount.NewClient(func(context.Context) (net.Conn, error) { return p.pool.OpenImage(p.site.ImageView()) }))), dir)
-	_, files, err := mount.Files(mount.NewClient(func(context.Context) (net.Conn, error) {
+	p.files = mount.NewClient(func(context.Context) (net.Conn, error) {
 		return p.pool.Open(spec.Owner, p.site.AttemptView(spec, job.Attempt{Job: 1, Number: attempt}, 0))
-	}))
+	})
+	_, files, err := mount.Files(p.files)
 	return get(files, err)
 }
 
@@ -107,6 +113,10 @@ func (p *probe) dump() {
 	must(box.Begin(sandbox.Command{Args: []string{"dash", "-c", script}, Env: []string{"PATH=/usr/bin"}}, stdin, stdout, stdout, group.Dir))
 	get(bufio.NewReader(output).ReadString('\n'))
 
+	// CRIU takes the root as given. It holds only mount points and links.
+	must(os.Mkdir(root, 0o755), unix.Mount("tmpfs", root, "tmpfs", 0, ""))
+	must(exec.CommandContext(context.Background(), "dash", "-c", fmt.Sprintf("tar -C /proc/%d/root --one-file-system -c . | tar -C %s -x", box.PID(), root)).Run())
+
 	args := []string{"dump", "--tree", strconv.Itoa(box.PID())}
 	for _, fd := range get(filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", box.PID()))) {
 		var inode int
@@ -119,13 +129,13 @@ func (p *probe) dump() {
 	}
 	criu(nil, args...)
 	box.Close()
+	p.files.Close()
 	must(feed.Close(), unix.Unmount(image, unix.MNT_DETACH))
 }
 
 func (p *probe) restore() sandbox.Exit {
-	const image, files, root = sandbox.WorkDir + "/image2", sandbox.WorkDir + "/files2", sandbox.WorkDir + "/root2"
+	const image, files = sandbox.WorkDir + "/image2", sandbox.WorkDir + "/files2"
 	attach(p.mounts(image, 2), files)
-	must(os.Mkdir(root, 0o755), unix.Mount("tmpfs", root, "tmpfs", 0, ""))
 	args := []string{"restore", "--restore-detached", "--root", root,
 		"--external", "mnt[init]:" + sandbox.ProgramPath, "--external", "mnt[alice]:" + files + home,
 		"--inherit-fd", "fd[3]:" + p.control, "--inherit-fd", "fd[4]:" + p.stdin, "--inherit-fd", "fd[5]:" + p.stdout}
@@ -136,6 +146,7 @@ func (p *probe) restore() sandbox.Exit {
 	must(err)
 	stdin, feed, _ := pipe()
 	criu([]*os.File{theirs, stdin, os.Stdout}, args...)
+	must(theirs.Close())
 	get(io.WriteString(feed, "after\n"))
 	exit, _, err := wire.Receive[sandbox.Exit](control)
 	return get(exit, err)

@@ -39,9 +39,9 @@ type Client struct {
 	cancel context.CancelCauseFunc
 	dial   Dial
 
-	dialing sync.Mutex
-	stream  *stream
-	streams int
+	dialling sync.Mutex
+	stream   *stream
+	streams  int
 
 	ordered sync.Mutex // held for a request that is not repeatable
 	serial  uint64
@@ -104,8 +104,8 @@ func (s *stream) close() {
 }
 
 func (c *Client) connect() (*stream, error) {
-	c.dialing.Lock()
-	defer c.dialing.Unlock()
+	c.dialling.Lock()
+	defer c.dialling.Unlock()
 	for c.ctx.Err() == nil && (c.stream == nil || c.stream.broken.Load()) {
 		if c.stream != nil {
 			time.Sleep(retryPause)
@@ -206,10 +206,10 @@ func (c *Client) Sync() error {
 			return reply.Errno()
 		}
 		// The server must be told if any earlier stream carried changes.
-		c.dialing.Lock()
+		c.dialling.Lock()
 		told := streams > 1 || c.streams == 1
 		streams = c.streams
-		c.dialing.Unlock()
+		c.dialling.Unlock()
 		if told {
 			return nil
 		}

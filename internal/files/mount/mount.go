@@ -67,7 +67,7 @@ func (m *Mount) serve() (*os.File, error) {
 		},
 	}
 	if m.image {
-		options.NegativeTimeout = new(briefly)
+		options.NegativeTimeout = new(long)
 	}
 	raw := fs.NewNodeFS(&node{mount: m}, options)
 	if !m.image {

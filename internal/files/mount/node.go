@@ -74,7 +74,10 @@ func fill(out *fuse.Attr, attr *files.Attr) {
 
 // entry turns the reply about a name in n into an inode.
 func (n *node) entry(ctx context.Context, reply files.Reply, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
-	out.SetEntryTimeout(validity(reply))
+	if reply.Errno() == 0 || !reply.Watched {
+		// Package fs caches a missing name only if it is given no timeout.
+		out.SetEntryTimeout(validity(reply))
+	}
 	if reply.Errno() != 0 {
 		return nil, reply.Errno()
 	}
