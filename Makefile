@@ -3,6 +3,7 @@ PREFIX ?= /usr/local
 SEED ?= 1
 LINT := .tools/golangci-lint-v2.15.0
 STATIC := CGO_ENABLED=0 go build -trimpath -ldflags='-s -w'
+OTHER_ARCH := $(filter-out $(shell go env GOARCH),amd64 arm64)
 # A virtual classroom is namespaces, and those need root.
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=NIGHTGRID_CACHE)
 SAY_SUDO := $(if $(SUDO),@echo "Using sudo to build a virtual classroom in private namespaces." >&2)
@@ -10,13 +11,14 @@ TEST := go test -exec '$(SUDO) env RAPID_SEED=$(SEED) RAPID_NOFAILFILE=true NIGH
 
 DEMO_NEEDS := qemu-system-x86 ovmf ipxe-qemu mmdebstrap debian-archive-keyring
 QUICK_NEEDS := gcc libc6-dev python3 util-linux
-TEST_NEEDS := $(DEMO_NEEDS) ncbi-blast+ cpio
-BENCH_NEEDS := $(DEMO_NEEDS) busybox-static slurmctld slurmd slurm-client munge
+TEST_NEEDS := $(DEMO_NEEDS) ncbi-blast+ cpio qemu-system-arm qemu-efi-aarch64 dnsmasq-base isc-dhcp-relay nftables mtools
+BENCH_NEEDS := $(DEMO_NEEDS) busybox-static slurmctld slurmd slurm-client munge dnsmasq-base kea-dhcp4-server nbd-server e2fsprogs
 
 .PHONY: build demo test lint quick-test vm-test fuzz bench install
 
 build:
 	$(STATIC) -o bin/ ./cmd/...
+	GOARCH=$(OTHER_ARCH) $(STATIC) -o bin/nightgrid-agent-$(OTHER_ARCH) ./cmd/nightgrid-agent
 
 demo: build
 	@scripts/need $(DEMO_NEEDS)

@@ -3,8 +3,10 @@ package bootserver
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/insomniacslk/dhcp/dhcpv4"
@@ -18,8 +20,11 @@ const (
 	maxRequests = 4096
 )
 
-func (s *Server) startDHCP(ctx context.Context, network *Network) error {
-	conn, err := listen(ctx, "DHCP", network.Interface, netip.AddrPortFrom(netip.IPv4Unspecified(), dhcpv4.ServerPort))
+// responder gives the reply to a request and where it goes, or nil for none.
+type responder func(request *dhcpv4.DHCPv4, from *net.UDPAddr) (*dhcpv4.DHCPv4, *net.UDPAddr)
+
+func (s *Server) startResponder(ctx context.Context, service, device string, port uint16, respond responder) error {
+	conn, err := listen(ctx, service, device, netip.AddrPortFrom(netip.IPv4Unspecified(), port))
 	if err != nil {
 		return err
 	}
@@ -27,23 +32,19 @@ func (s *Server) startDHCP(ctx context.Context, network *Network) error {
 	s.loops = append(s.loops, func() {
 		slots := make(chan struct{}, maxRequests)
 		for packet := make([]byte, maxPacket); ; {
-			size, from, err := conn.ReadFrom(packet)
+			size, from, err := conn.ReadFromUDP(packet)
 			if errors.Is(err, net.ErrClosed) {
 				return
 			}
-			// Only firmware or root can send from the client's port. A job cannot.
-			if sender, ok := from.(*net.UDPAddr); !ok || sender.Port != dhcpv4.ClientPort {
-				continue
-			}
-			request, err := dhcpv4.FromBytes(packet[:size])
-			if err != nil {
+			request := parse(packet[:size])
+			if request == nil {
 				continue
 			}
 			slots <- struct{}{}
 			s.serving.Go(func() {
 				defer func() { <-slots }()
-				if reply := s.answer(network, request, time.Now()); reply != nil {
-					_, _ = conn.WriteTo(reply.ToBytes(), destination(request, reply)) // the client asks again
+				if reply, to := respond(request, from); reply != nil {
+					_, _ = conn.WriteToUDP(reply.ToBytes(), to) // the client asks again
 				}
 			})
 		}
@@ -51,43 +52,117 @@ func (s *Server) startDHCP(ctx context.Context, network *Network) error {
 	return nil
 }
 
-func destination(request, reply *dhcpv4.DHCPv4) *net.UDPAddr {
-	if isSet(request.ClientIPAddr) && reply.MessageType() != dhcpv4.MessageTypeNak {
-		return &net.UDPAddr{IP: request.ClientIPAddr, Port: dhcpv4.ClientPort}
+// parse gives nil for anything but a request by an Ethernet card.
+func parse(packet []byte) *dhcpv4.DHCPv4 {
+	request, err := dhcpv4.FromBytes(packet)
+	if err != nil || request.OpCode != dhcpv4.OpcodeBootRequest ||
+		len(request.ClientHWAddr) != len(mac.Address{}) || !mac.Address(request.ClientHWAddr).IsUnicast() {
+		return nil
 	}
-	return &net.UDPAddr{IP: net.IPv4bcast, Port: dhcpv4.ClientPort}
+	return request
+}
+
+func addressOf(ip net.IP) netip.Addr {
+	address, _ := netip.AddrFromSlice(ip.To4())
+	return address
 }
 
 func isSet(ip net.IP) bool { return len(ip) > 0 && !ip.IsUnspecified() }
 
-// answer returns the reply to a request, or nil for none.
-func (s *Server) answer(network *Network, request *dhcpv4.DHCPv4, now time.Time) *dhcpv4.DHCPv4 {
-	if request.OpCode != dhcpv4.OpcodeBootRequest || len(request.ClientHWAddr) != len(mac.Address{}) || isSet(request.GatewayIPAddr) {
+// segment is the networks that one interface reaches.
+type segment struct {
+	*Server
+	networks []*Network
+	inUse    func(address netip.Addr, asking mac.Address) bool
+}
+
+func (s segment) respond(request *dhcpv4.DHCPv4, from *net.UDPAddr) (*dhcpv4.DHCPv4, *net.UDPAddr) {
+	// Only firmware, a relay or root can send from these ports. A job cannot.
+	if from.Port != dhcpv4.ClientPort && from.Port != dhcpv4.ServerPort {
+		return nil, nil
+	}
+	reply := s.answer(request, time.Now())
+	switch {
+	case reply == nil:
+		return nil, nil
+	case isSet(request.GatewayIPAddr):
+		return reply, &net.UDPAddr{IP: request.GatewayIPAddr, Port: dhcpv4.ServerPort}
+	case isSet(request.ClientIPAddr) && reply.MessageType() != dhcpv4.MessageTypeNak:
+		return reply, &net.UDPAddr{IP: request.ClientIPAddr, Port: dhcpv4.ClientPort}
+	}
+	return reply, &net.UDPAddr{IP: net.IPv4bcast, Port: dhcpv4.ClientPort}
+}
+
+// networkOf goes by the relay's address, or by that of a client that renews.
+func (s segment) networkOf(request *dhcpv4.DHCPv4) *Network {
+	relayed, clue := isSet(request.GatewayIPAddr), addressOf(request.ClientIPAddr)
+	if relayed {
+		clue = addressOf(request.GatewayIPAddr)
+	}
+	for _, fits := range []func(*Network) bool{
+		func(n *Network) bool { return n.Subnet.Contains(clue) },
+		func(n *Network) bool { return !n.Relayed() && (!relayed || n.IsProxy()) },
+	} {
+		if at := slices.IndexFunc(s.networks, fits); at >= 0 {
+			return s.networks[at]
+		}
+	}
+	return nil
+}
+
+func (s segment) answer(request *dhcpv4.DHCPv4, now time.Time) *dhcpv4.DHCPv4 {
+	machine, network := mac.Address(request.ClientHWAddr), s.networkOf(request)
+	chosen := request.ServerIdentifier()
+	switch {
+	case network == nil:
+		s.ignore(machine, fmt.Errorf("it came through the relay %v, whose subnet is in no [[network]]; add one", request.GatewayIPAddr))
+		return nil
+	case network.IsProxy():
+		return s.proxy(network, request)
+	case isSet(chosen) && addressOf(chosen) != network.Address:
 		return nil
 	}
-	machine, kind := mac.Address(request.ClientHWAddr), request.MessageType()
-	if chosen := request.ServerIdentifier(); !machine.IsUnicast() || isSet(chosen) && !chosen.Equal(network.Address.AsSlice()) {
-		return nil
+	switch request.MessageType() {
+	case dhcpv4.MessageTypeDiscover, dhcpv4.MessageTypeRequest:
+		return s.lease(network, request, now)
+	case dhcpv4.MessageTypeInform:
+		return withSettings(network, newReply(network, request, dhcpv4.MessageTypeAck))
+	case dhcpv4.MessageTypeRelease:
+		s.Leases.release(machine, addressOf(request.ClientIPAddr))
+	case dhcpv4.MessageTypeDecline:
+		s.Leases.decline(machine, addressOf(request.RequestedIPAddress()), now)
+		s.ignore(machine, fmt.Errorf("it found its address %v in use by another machine", request.RequestedIPAddress()))
 	}
-	if kind != dhcpv4.MessageTypeDiscover && kind != dhcpv4.MessageTypeRequest {
-		return nil
+	return nil
+}
+
+func (s segment) lease(network *Network, request *dhcpv4.DHCPv4, now time.Time) *dhcpv4.DHCPv4 {
+	machine, kind := mac.Address(request.ClientHWAddr), dhcpv4.MessageTypeOffer
+	if request.MessageType() == dhcpv4.MessageTypeRequest {
+		wanted := request.RequestedIPAddress()
+		if !isSet(wanted) {
+			wanted = request.ClientIPAddr
+		}
+		if kind = dhcpv4.MessageTypeAck; !s.Leases.holds(machine, addressOf(wanted), network) {
+			if network.Shared && !isSet(request.ServerIdentifier()) {
+				return nil // the lease may be the other server's
+			}
+			refusal := newReply(network, request, dhcpv4.MessageTypeNak)
+			refusal.SetBroadcast() // or a relay sends it to the address that is refused
+			return refusal
+		}
 	}
-	address, err := s.Leases.address(machine, network, now)
+	address, err := s.Leases.address(machine, network, now, func(address netip.Addr) bool { return !network.Relayed() && s.inUse(address, machine) })
 	if err != nil {
 		s.ignore(machine, err)
 		return nil
 	}
-	if kind == dhcpv4.MessageTypeDiscover {
-		return s.grant(network, request, dhcpv4.MessageTypeOffer, address)
-	}
-	wanted := request.RequestedIPAddress()
-	if !isSet(wanted) {
-		wanted = request.ClientIPAddr
-	}
-	if !wanted.Equal(address.AsSlice()) {
-		return newReply(network, request, dhcpv4.MessageTypeNak)
-	}
-	return s.grant(network, request, dhcpv4.MessageTypeAck, address)
+	s.callers.machines.put(address, machine)
+	reply := withSettings(network, newReply(network, request, kind))
+	reply.YourIPAddr = address.AsSlice()
+	reply.UpdateOption(dhcpv4.OptIPAddressLeaseTime(network.LeaseTime))
+	s.offerBootFile(network, request, reply)
+	return reply
 }
 
 func (s *Server) ignore(machine mac.Address, why error) {
@@ -100,16 +175,18 @@ func newReply(network *Network, request *dhcpv4.DHCPv4, kind dhcpv4.MessageType)
 		dhcpv4.WithOption(dhcpv4.OptServerIdentifier(network.Address.AsSlice())),
 		// PXE ROMs drop a reply that lacks their machine's id.
 		dhcpv4.WithOptionCopied(request, dhcpv4.OptionClientMachineIdentifier))
+	if kind == dhcpv4.MessageTypeAck {
+		reply.ClientIPAddr = request.ClientIPAddr
+	}
 	return reply
 }
 
-func (s *Server) grant(network *Network, request *dhcpv4.DHCPv4, kind dhcpv4.MessageType, address netip.Addr) *dhcpv4.DHCPv4 {
-	reply := newReply(network, request, kind)
-	reply.YourIPAddr = address.AsSlice()
+func withSettings(network *Network, reply *dhcpv4.DHCPv4) *dhcpv4.DHCPv4 {
 	reply.UpdateOption(dhcpv4.OptSubnetMask(net.CIDRMask(network.Subnet.Bits(), 32)))
-	reply.UpdateOption(dhcpv4.OptIPAddressLeaseTime(network.LeaseTime))
 	if network.Router.IsValid() {
 		reply.UpdateOption(dhcpv4.OptRouter(network.Router.AsSlice()))
+	} else if isSet(reply.GatewayIPAddr) {
+		reply.UpdateOption(dhcpv4.OptRouter(reply.GatewayIPAddr))
 	}
 	var servers []net.IP
 	for _, server := range network.DNS {
@@ -118,30 +195,31 @@ func (s *Server) grant(network *Network, request *dhcpv4.DHCPv4, kind dhcpv4.Mes
 	if len(servers) > 0 {
 		reply.UpdateOption(dhcpv4.OptDNS(servers...))
 	}
-	if wantsBootFile(request) {
-		s.offerBootFile(network, request, reply)
-	}
 	return reply
 }
 
-func (s *Server) offerBootFile(network *Network, request, reply *dhcpv4.DHCPv4) {
+// offerBootFile reports whether the machine gets one.
+func (s *Server) offerBootFile(network *Network, request, reply *dhcpv4.DHCPv4) bool {
+	if !wantsBootFile(request) {
+		return false
+	}
 	client, err := identify(request)
-	if err == nil {
+	if client.Proxied = network.IsProxy(); err == nil {
 		err = s.Policy.Admit(client)
 	}
 	if err != nil {
+		s.callers.admitted.put(client.Machine, Client{})
 		s.ignore(client.Machine, err)
-		return
+		return false
 	}
-	// In the header, because shim and some ROMs ignore option 67.
-	reply.ServerIPAddr = network.Address.AsSlice()
-	reply.BootFileName = bootFile(client, netip.AddrPortFrom(network.Address, s.Port))
-	if request.Options.Has(ipxeOptions) {
-		// Or iPXE waits two seconds for a proxy's offer.
-		const noProxyWait = 176
-		reply.UpdateOption(dhcpv4.OptGeneric(ipxeOptions, []byte{noProxyWait, 1, 1}))
+	s.callers.admitted.put(client.Machine, client)
+	addBootFile(reply, client, netip.AddrPortFrom(network.Address, s.Port))
+	if reply.MessageType() == dhcpv4.MessageTypeOffer {
+		detail := fmt.Sprintf("%s got %v", client.Firmware, reply.YourIPAddr)
+		if client.Proxied {
+			detail = fmt.Sprintf("%s got a boot file by proxy", client.Firmware)
+		}
+		s.Policy.Observe(Event{Machine: client.Machine, Stage: StageOffer, Detail: detail})
 	}
-	if reply.MessageType() == dhcpv4.MessageTypeAck {
-		s.Policy.Observe(Event{Machine: client.Machine, Stage: StageOffer, Detail: string(client.Firmware) + " got " + reply.YourIPAddr.String()})
-	}
+	return true
 }

@@ -14,8 +14,8 @@ import (
 	"nightgrid/internal/mac"
 )
 
-// Prefix starts the path of every file that belongs to one machine. The path
-// names the machine, since its address may be another server's to give.
+// Prefix starts the path of every file that belongs to one PC. Only that PC
+// gets it, and only after its firmware was admitted.
 const Prefix = "/boot/"
 
 const (
@@ -25,9 +25,7 @@ const (
 	grubConfig = "/grub/grub.cfg"
 )
 
-func machineDir(machine string, arch images.Arch) string {
-	return Prefix + machine + "/" + string(arch) + "/"
-}
+func machineDir(machine string) string { return Prefix + machine + "/" }
 
 // content is a file on its way to a machine.
 type content struct {
@@ -71,49 +69,55 @@ func cleanName(name string) string {
 // open finds a file by its name in TFTP or HTTP. No part of the name ever
 // reaches the file system.
 func (s *Server) open(name string, from, local netip.Addr) (*content, error) {
-	head := netip.AddrPortFrom(local, s.Port)
+	head, client := netip.AddrPortFrom(local, s.Port), s.callers.at(from)
 	if name = cleanName(name); name == grubConfig {
+		// Always: without it GRUB would wait at its prompt for ever.
 		return fromMemory([]byte(s.grubScript(head))), nil
 	}
-	parts := strings.Split(strings.TrimPrefix(name, Prefix), "/")
-	if len(parts) != 3 || images.Arch(parts[1]) != images.AMD64 {
-		return nil, fs.ErrNotExist
+	open := s.openForPC
+	if client.Firmware.IsPi() {
+		open = s.openForPi
 	}
-	machine, err := mac.Parse(parts[0])
-	if err != nil {
-		return nil, fs.ErrNotExist
-	}
-	file, stage, err := s.openForMachine(machine, images.Arch(parts[1]), parts[2], from, head)
+	file, stage, err := open(client, name, head)
 	if err != nil {
 		return nil, err
 	}
-	file.sent = Event{Machine: machine, Stage: stage, Detail: parts[2], Bytes: file.size}
+	file.sent = Event{Machine: client.Machine, Stage: stage, Detail: path.Base(name), Bytes: file.size}
 	return file, nil
 }
 
-func (s *Server) openForMachine(machine mac.Address, arch images.Arch, name string, from netip.Addr, head netip.AddrPort) (*content, Stage, error) {
-	file, stage := images.Kernel, StageLoader
-	switch name {
-	case ipxeScript:
-		return fromMemory([]byte(s.ipxeScript())), stage, nil
-	case initramfsName:
-		parts, err := s.Policy.Initramfs(machine, arch, from, head)
-		if err != nil {
-			s.ignore(machine, err)
-		}
-		return fromMemory(parts...), StageInitramfs, err
-	case string(images.Kernel):
-		stage = StageKernel
-	case "shimx64.efi":
-		file = images.Shim
-	case "grubx64.efi": // shim looks for it beside itself
-		file = images.GRUB
-	case string(images.IPXE):
-		file = images.IPXE
-	default:
+func (s *Server) openForPC(client Client, name string, head netip.AddrPort) (*content, Stage, error) {
+	parts := strings.Split(strings.TrimPrefix(name, Prefix), "/")
+	if machine, err := mac.Parse(parts[0]); err != nil || len(parts) != 2 || machine != client.Machine || client.Firmware == "" {
 		return nil, "", fs.ErrNotExist
 	}
-	kit, err := s.Policy.Kit(arch)
+	switch parts[1] {
+	case ipxeScript:
+		return fromMemory([]byte(s.ipxeScript())), StageLoader, nil
+	case initramfsName:
+		return s.openInitramfs(client, head)
+	case string(images.Kernel):
+		return s.openInKit(client, images.Kernel, StageKernel)
+	case efiName("shim", client.Arch):
+		return s.openInKit(client, images.Shim, StageLoader)
+	case efiName("grub", client.Arch): // shim looks for it beside itself
+		return s.openInKit(client, images.GRUB, StageLoader)
+	case string(images.IPXE):
+		return s.openInKit(client, images.IPXE, StageLoader)
+	}
+	return nil, "", fs.ErrNotExist
+}
+
+func (s *Server) openInitramfs(client Client, head netip.AddrPort) (*content, Stage, error) {
+	parts, err := s.Policy.Initramfs(client, head)
+	if err != nil {
+		s.ignore(client.Machine, err)
+	}
+	return fromMemory(parts...), StageInitramfs, err
+}
+
+func (s *Server) openInKit(client Client, file images.File, stage Stage) (*content, Stage, error) {
+	kit, err := s.Policy.Kit(client.Arch)
 	if err != nil {
 		return nil, "", err
 	}
@@ -138,7 +142,7 @@ fi
 echo "Nightgrid could not load this machine's system. Restarting."
 sleep 5
 reboot
-`, head, machineDir("${net_default_mac}", images.AMD64), images.Kernel, s.commandLine(), initramfsName)
+`, head, machineDir("${net_default_mac}"), images.Kernel, s.commandLine(), initramfsName)
 }
 
 func (s *Server) ipxeScript() string {

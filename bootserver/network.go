@@ -1,99 +1,96 @@
 package bootserver
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
-	"strconv"
 	"strings"
 	"time"
+
+	"github.com/vishvananda/netlink"
 )
-
-// MaxRange bounds the addresses of one range.
-const MaxRange = 1 << 16
-
-// Range is the addresses from First to Last. The zero value is none.
-type Range struct{ First, Last netip.Addr }
-
-// ParseRange reads 10.0.0.100-10.0.0.200, or 10.0.0.100-200 for short.
-func ParseRange(text string) (Range, error) {
-	fail := func(why string) (Range, error) {
-		return Range{}, fmt.Errorf("the range %.60q %s; write it like 192.168.50.100-192.168.50.200", text, why)
-	}
-	ends := strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune("-–, ", r) })
-	if len(ends) != 2 {
-		return fail("needs a first and a last address")
-	}
-	if _, err := strconv.Atoi(ends[1]); err == nil {
-		ends[1] = ends[0][:strings.LastIndex(ends[0], ".")+1] + ends[1]
-	}
-	first, _ := netip.ParseAddr(ends[0])
-	last, _ := netip.ParseAddr(ends[1])
-	r := Range{first, last}
-	switch {
-	case !first.Is4() || !last.Is4():
-		return fail("is not two IPv4 addresses")
-	case last.Less(first):
-		return fail("runs backwards")
-	case r.size() > MaxRange:
-		return fail(fmt.Sprintf("has more than %d addresses", MaxRange))
-	}
-	return r, nil
-}
-
-func number(address netip.Addr) (n int) {
-	for _, octet := range address.As4() {
-		n = n<<8 | int(octet)
-	}
-	return n
-}
-
-func (r Range) size() int { return number(r.Last) - number(r.First) + 1 }
-
-// IsSet is false for the zero value.
-func (r Range) IsSet() bool { return r.First.IsValid() }
-
-// Contains reports whether address is in the range.
-func (r Range) Contains(address netip.Addr) bool {
-	return r.IsSet() && !address.Less(r.First) && !r.Last.Less(address)
-}
-
-func (r Range) String() string { return r.First.String() + "-" + r.Last.String() }
 
 // Network is one subnet to boot.
 type Network struct {
 	Interface string
-	Range     Range
+	Range     Range // none: another server gives the addresses
 	Router    netip.Addr
 	DNS       []netip.Addr
 	LeaseTime time.Duration
-
-	// Attach fills these in.
-	Address netip.Addr // the head's
+	Shared    bool // another server hands out addresses too, on purpose
+	NAT       bool
+	// Subnet must be given for one behind a relay. Attach finds any other.
 	Subnet  netip.Prefix
+	Address netip.Addr // the head's, as Attach finds it
 }
 
-// Attach finds the head's address on the network.
-func (n *Network) Attach() error {
-	card, err := net.InterfaceByName(n.Interface)
+// IsProxy is true on a network whose addresses are not ours to give.
+func (n *Network) IsProxy() bool { return !n.Range.IsSet() }
+
+// Relayed is true of a network that a router stands before.
+func (n *Network) Relayed() bool { return !n.Subnet.Contains(n.Address) }
+
+// Attach finds the head's address on the network. A bare interface with a range
+// gets one, which detach takes away again.
+func (n *Network) Attach() (detach func() error, err error) {
+	card, err := netlink.LinkByName(n.Interface)
 	if err != nil {
-		return fmt.Errorf("this machine has no interface %q; choose one of: %s", n.Interface, interfaceNames())
+		return nil, fmt.Errorf("this machine has no interface %q; choose one of: %s", n.Interface, interfaceNames())
 	}
-	if !n.Range.IsSet() {
-		return fmt.Errorf("booting machines on %s needs addresses for them; add --dhcp-range", n.Interface)
-	}
-	addresses, err := card.Addrs()
+	addresses, err := netlink.AddrList(card, netlink.FAMILY_V4)
 	if err != nil {
-		return fmt.Errorf("read the addresses of %s: %w", n.Interface, err)
+		return nil, fmt.Errorf("read the addresses of %s: %w", n.Interface, err)
 	}
+	if n.Subnet.IsValid() && n.Range.IsSet() && !n.Range.within(n.Subnet) {
+		return nil, fmt.Errorf("the range %v is not inside its subnet %v; change one of them", n.Range, n.Subnet)
+	}
+	detach = func() error { return nil }
+	if len(addresses) == 0 && n.Range.IsSet() {
+		own := n.ownAddress()
+		if err := errors.Join(netlink.AddrAdd(card, own), netlink.LinkSetUp(card)); err != nil {
+			return nil, fmt.Errorf("give %s the address %v: %w; run it with sudo", n.Interface, own, err)
+		}
+		addresses, detach = []netlink.Addr{*own}, func() error { return netlink.AddrDel(card, own) }
+	}
+	if err := n.choose(addresses); err != nil {
+		return nil, err
+	}
+	if n.NAT && !n.Router.IsValid() {
+		n.Router = n.Address
+	}
+	return detach, nil
+}
+
+func (n *Network) choose(addresses []netlink.Addr) error {
 	for _, address := range addresses {
-		own, err := netip.ParsePrefix(address.String())
-		if err == nil && own.Contains(n.Range.First) && own.Contains(n.Range.Last) {
+		own := netip.MustParsePrefix(address.IPNet.String())
+		if n.Subnet.Contains(own.Addr()) || !n.Subnet.IsValid() && (n.IsProxy() || n.Range.within(own)) {
 			n.Address, n.Subnet = own.Addr(), own.Masked()
 			return nil
 		}
 	}
-	return fmt.Errorf("%s has no address in the subnet of the range %v; give it one with `ip address add`, or change the range", n.Interface, n.Range)
+	switch {
+	case len(addresses) == 0:
+		return fmt.Errorf("%s has no address; connect it to the network, or add --dhcp-range if the network is yours alone", n.Interface)
+	case !n.Subnet.IsValid():
+		return fmt.Errorf("%s has no address in the subnet of the range %v; change the range, or if a relay serves it, name its subnet in the config", n.Interface, n.Range)
+	}
+	n.Address = addressOf(addresses[0].IP)
+	return nil
+}
+
+// ownAddress is the first of the subnet, which is a /24 if the range fits one.
+func (n *Network) ownAddress() *netlink.Addr {
+	subnet := n.Subnet
+	for bits := 24; !n.Range.within(subnet); bits-- {
+		subnet = netip.PrefixFrom(n.Range.First, bits).Masked()
+	}
+	own := subnet.Addr().Next()
+	if own == n.Router {
+		own = own.Next()
+	}
+	return &netlink.Addr{IPNet: &net.IPNet{IP: own.AsSlice(), Mask: net.CIDRMask(subnet.Bits(), 32)}}
 }
 
 func interfaceNames() string {
@@ -105,8 +102,10 @@ func interfaceNames() string {
 	return strings.Join(names, ", ")
 }
 
-// assignable leaves out what a careless range may include.
-func (n *Network) assignable(address netip.Addr) bool {
-	return n.Range.Contains(address) && address != n.Address && address != n.Router &&
-		address != n.Subnet.Addr() && n.Subnet.Contains(address.Next())
+// usable leaves out what a careless range or inventory may include.
+func (n *Network) usable(address netip.Addr) bool {
+	return address != n.Address && address != n.Router && n.Subnet.Contains(address.Prev()) && n.Subnet.Contains(address.Next())
 }
+
+// CanGive reports whether a machine may have the address as its fixed one.
+func (n *Network) CanGive(address netip.Addr) bool { return !n.IsProxy() && n.usable(address) }

@@ -11,10 +11,13 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/insomniacslk/dhcp/dhcpv4"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"nightgrid/images"
@@ -28,7 +31,7 @@ type Policy interface {
 	Admit(Client) error
 	Kit(images.Arch) (*images.Kit, error)
 	// Initramfs gives the parts of an admitted machine's initramfs.
-	Initramfs(machine mac.Address, arch images.Arch, from netip.Addr, head netip.AddrPort) ([][]byte, error)
+	Initramfs(client Client, head netip.AddrPort) ([][]byte, error)
 	Observe(Event)
 }
 
@@ -61,24 +64,55 @@ type Server struct {
 	Port            uint16
 	KernelArguments string
 
+	callers callers
+	closed  atomic.Bool
 	loops   []func()
 	closers []func()
 	serving sync.WaitGroup
 }
 
-// Listen opens the DHCP and TFTP ports.
-func (s *Server) Listen(ctx context.Context) error {
-	for _, network := range s.Networks {
-		err := s.startDHCP(ctx, network)
-		if err == nil {
-			err = s.startTFTP(ctx, network)
-		}
+// Listen opens the DHCP and TFTP ports of networks that are attached.
+func (s *Server) Listen(ctx context.Context) (err error) {
+	defer func() {
 		if err != nil {
 			s.Close()
+		}
+	}()
+	byInterface, addresses := map[string][]*Network{}, map[netip.Addr]bool{}
+	for _, network := range s.Networks {
+		byInterface[network.Interface], addresses[network.Address] = append(byInterface[network.Interface], network), true
+	}
+	for device, networks := range byInterface {
+		if err := s.startSegment(ctx, device, networks); err != nil {
 			return err
 		}
 	}
-	return nil
+	for address := range addresses {
+		if err := s.startTFTP(ctx, address); err != nil {
+			return err
+		}
+	}
+	var surveys errgroup.Group
+	for _, network := range s.Networks {
+		surveys.Go(func() error { return network.checkAlone(ctx) })
+	}
+	if err := surveys.Wait(); err != nil {
+		return err
+	}
+	return s.startNAT(ctx)
+}
+
+func (s *Server) startSegment(ctx context.Context, device string, networks []*Network) error {
+	near, err := s.startNeighbours(device)
+	if err != nil {
+		return err
+	}
+	served := segment{s, networks, near.inUse}
+	err = s.startResponder(ctx, "DHCP", device, dhcpv4.ServerPort, served.respond)
+	if err == nil && slices.ContainsFunc(networks, (*Network).IsProxy) {
+		err = s.startResponder(ctx, "proxyDHCP", device, proxyPort, served.confirm)
+	}
+	return err
 }
 
 // Serve answers on the ports until Close.
@@ -90,6 +124,7 @@ func (s *Server) Serve() {
 
 // Close stops serving.
 func (s *Server) Close() {
+	s.closed.Store(true)
 	for _, closeOne := range s.closers {
 		closeOne()
 	}
@@ -102,7 +137,7 @@ const burstBuffer = 8 << 20
 
 // listen opens a UDP port on one interface only. It leaves out SO_REUSEPORT,
 // which server4 would set, so that a second server on the port is an error.
-func listen(ctx context.Context, service, device string, address netip.AddrPort) (net.PacketConn, error) {
+func listen(ctx context.Context, service, device string, address netip.AddrPort) (*net.UDPConn, error) {
 	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) (err error) {
 		controlErr := raw.Control(func(fd uintptr) {
 			_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, burstBuffer)
@@ -121,5 +156,5 @@ func listen(ctx context.Context, service, device string, address netip.AddrPort)
 	case err != nil:
 		return nil, fmt.Errorf("serve %s: %w", service, err)
 	}
-	return conn, nil
+	return conn.(*net.UDPConn), nil //nolint:forcetypeassert // udp4 gives no other
 }

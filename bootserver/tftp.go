@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"io/fs"
-	"net"
 	"net/netip"
 	"time"
 
@@ -17,22 +16,20 @@ const (
 	tftpPort = 69
 	// blockSize fills an Ethernet frame. The library's own cap is 4 bytes over.
 	blockSize = 1468
-	// The library would wait 5 s for each lost packet.
-	tftpTimeout  = 250 * time.Millisecond
-	tftpRetries  = 40
+	// The library would wait 5 s for each lost packet. The first retries are
+	// quick; the rest are spread out, to outlast a port that is blocked for 30 s.
+	tftpTimeout  = 40 * time.Millisecond
+	quickRetries = 4
+	slowPause    = 400 * time.Millisecond
+	tftpRetries  = 90
 	maxTransfers = 1024
 )
 
-func (s *Server) startTFTP(ctx context.Context, network *Network) error {
-	conn, err := listen(ctx, "TFTP", "", netip.AddrPortFrom(network.Address, tftpPort))
+func (s *Server) startTFTP(ctx context.Context, local netip.Addr) error {
+	conn, err := listen(ctx, "TFTP", "", netip.AddrPortFrom(local, tftpPort))
 	if err != nil {
 		return err
 	}
-	s.serveTFTP(conn, network.Address)
-	return nil
-}
-
-func (s *Server) serveTFTP(conn net.PacketConn, local netip.Addr) {
 	slots := make(chan struct{}, maxTransfers)
 	server := tftp.NewServer(func(name string, to io.ReaderFrom) error {
 		select {
@@ -46,12 +43,13 @@ func (s *Server) serveTFTP(conn net.PacketConn, local netip.Addr) {
 	server.SetBlockSize(blockSize)
 	server.SetTimeout(tftpTimeout)
 	server.SetRetries(tftpRetries)
-	server.SetBackoff(func(int) time.Duration { return 0 })
+	server.SetBackoff(func(retry int) time.Duration { return time.Duration(min(retry/quickRetries, 1)) * slowPause })
 	s.closers = append(s.closers, func() {
 		conn.Close()
-		server.Shutdown()
+		go server.Shutdown() // it waits out the retries to any machine that is gone
 	})
 	s.loops = append(s.loops, func() { _ = server.Serve(conn) }) // it fails only for an address that is no IP
+	return nil
 }
 
 func (s *Server) sendTFTP(name string, to io.ReaderFrom, local netip.Addr) error {

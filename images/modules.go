@@ -3,6 +3,7 @@ package images
 import (
 	"bytes"
 	"debug/elf"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -23,8 +24,16 @@ import (
 // tree. No disk driver is among them, so a node cannot touch its PC's disk.
 func wanted(path string) bool {
 	return slices.ContainsFunc([]string{
-		"drivers/net/ethernet/", "drivers/net/phy/", "drivers/net/mdio/",
-		"drivers/net/virtio_net.", "drivers/net/vmxnet3/", "drivers/net/hyperv/", "drivers/virtio/virtio_pci.",
+		"drivers/net/ethernet/", "drivers/net/usb/", "drivers/net/phy/", "drivers/net/mdio/",
+		"drivers/net/virtio_net.", "drivers/net/vmxnet3/", "drivers/net/hyperv/", "drivers/virtio/virtio_pci.", "drivers/virtio/virtio_mmio.",
+		"drivers/usb/host/", "drivers/usb/dwc2/", "drivers/usb/dwc3/", "drivers/usb/phy/phy-generic.", "drivers/misc/rp1/",
+		// Without these a CPU may stay at its slowest, or overheat.
+		"drivers/cpufreq/", "drivers/thermal/", "drivers/acpi/fan.", "drivers/hwmon/coretemp.", "drivers/hwmon/k10temp.",
+		// Intel's watchdog is found through the bridge or the SMBus controller.
+		"drivers/watchdog/", "drivers/mfd/lpc_ich.", "drivers/i2c/busses/i2c-i801.",
+		"drivers/input/evdev.", "drivers/acpi/button.", "drivers/hid/hid-generic.", "drivers/hid/usbhid/usbhid.",
+		"drivers/hid/hid-apple.", "drivers/hid/hid-cherry.", "drivers/hid/hid-lenovo.", "drivers/hid/hid-microsoft.",
+		"fs/fuse/fuse.",
 		"net/unix/", "net/netfilter/nf_tables.", // CRIU does not start without them
 	}, func(prefix string) bool { return strings.HasPrefix(path, "kernel/"+prefix) })
 }
@@ -79,7 +88,7 @@ func (k *Kit) takeEach(paths []string) ([]drivers.Module, error) {
 				return fmt.Errorf("read the module %s: %w", filepath.Base(path), err)
 			}
 			modules[i] = describe(filepath.Base(path), info)
-			return os.Rename(path, k.ModulePath(modules[i]))
+			return k.take(path, moduleFile(modules[i]))
 		})
 	}
 	return modules, workers.Wait()
@@ -102,7 +111,7 @@ func readModinfo(path string) ([]byte, error) {
 	}
 	section := object.Section(".modinfo")
 	if section == nil {
-		return nil, fmt.Errorf("it has no .modinfo section")
+		return nil, errors.New("it has no .modinfo section")
 	}
 	return section.Data()
 }
@@ -113,9 +122,9 @@ func describe(file string, modinfo []byte) drivers.Module {
 	for entry := range strings.SplitSeq(string(modinfo), "\x00") {
 		switch key, value, _ := strings.Cut(entry, "="); key {
 		case "alias":
-			if strings.Contains(value, ":") { // the others name no device
-				module.Aliases = append(module.Aliases, value)
-			}
+			module.Aliases = append(module.Aliases, value)
+		case "firmware":
+			module.Firmware = append(module.Firmware, value)
 		case "depends", "softdep":
 			// A soft dependency that is meant to follow does no harm in front.
 			for name := range strings.FieldsFuncSeq(value, func(r rune) bool { return r == ',' || r == ' ' }) {

@@ -5,31 +5,47 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 )
 
-// System returns the directory of a small Debian 13 root with the packages and
-// all that they need, and fetches it first if the cache has none by that name.
+const debianName = "debian"
+
+func (c Cache) systemDir(name string, arch Arch) string {
+	return filepath.Join(string(c), name+"-"+string(arch))
+}
+
+// Debian gives the directory of the small image, and whether it is there yet.
+func (c Cache) Debian(arch Arch) (dir string, present bool) {
+	dir = c.systemDir(debianName, arch)
+	return dir, !missing(dir)
+}
+
+// EnsureDebian fetches the small image, unless it is there.
+func (c Cache) EnsureDebian(ctx context.Context, arch Arch, progress io.Writer) (string, error) {
+	return c.System(ctx, debianName, arch, strings.Fields("bash dash coreutils hostname grep sed mawk findutils diffutils tar gzip xz-utils libc-bin libstdc++6 libgomp1 python3"), progress)
+}
+
+// System returns the directory of a Debian 13 root with the packages and all
+// that they need, and fetches it first if the cache has none by that name.
 // None of the packages' scripts is run, so it suits any architecture.
 func (c Cache) System(ctx context.Context, name string, arch Arch, packages []string, progress io.Writer) (string, error) {
-	dir := filepath.Join(string(c), name+"-"+string(arch))
-	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
-		return dir, err
-	}
-	return dir, c.replace(dir, func(_, root string) error {
-		if _, err := os.Stat(dir); err == nil {
-			return errUnchanged
-		}
+	dir := c.systemDir(name, arch)
+	return dir, c.ensure(dir, func(_, root string) error {
 		fmt.Fprintf(progress, "Fetching a small %s system from Debian 13.\n", arch)
 		if err := bootstrap(ctx, arch, root, nil, progress, "--include="+strings.Join(packages, ",")); err != nil {
 			return err
 		}
-		for _, tree := range []string{"bin", "sbin", "lib", "lib64"} {
-			_ = os.Symlink("usr/"+tree, filepath.Join(root, tree)) // base-files brings them, if it is among the packages
+		// What the packages' scripts would have made.
+		for link, target := range map[string]string{"bin": "usr/bin", "sbin": "usr/sbin", "lib": "usr/lib", "lib64": "usr/lib64", "usr/bin/awk": "mawk"} {
+			_ = os.Symlink(target, filepath.Join(root, link)) // a package may have brought it
 		}
-		return nil
+		return errors.Join(
+			// mmdebstrap leaves the head's own apt settings, which may hold passwords.
+			os.RemoveAll(filepath.Join(root, "etc/apt")), os.RemoveAll(filepath.Join(root, "dev")), os.RemoveAll(filepath.Join(root, "var")),
+			os.WriteFile(filepath.Join(root, "etc/passwd"), []byte("nobody:x:65534:65534::/:/bin/false\n"), 0o644),
+			os.WriteFile(filepath.Join(root, "etc/group"), []byte("nogroup:x:65534:\n"), 0o644),
+		)
 	})
 }

@@ -25,7 +25,7 @@ import (
 // Agent is the part that holds the agent's program. It is compressed, so it
 // must come last: a plain part must start at a multiple of four bytes.
 func Agent(program []byte) ([]byte, error) {
-	return Compressed(cpio.Directory("/dev", 0o755), cpio.CharDev("/dev/console", 0o600, 5, 1), File("/init", program, 0o755))
+	return Compressed(cpio.CharDev("/dev/console", 0o600, 5, 1), File("/init", program, 0o755))
 }
 
 // Compressed is a part that no plain one may follow.
@@ -41,22 +41,40 @@ func Compressed(records ...cpio.Record) ([]byte, error) {
 	return encoder.EncodeAll(archive, nil), encoder.Close()
 }
 
-// Drivers is the part that holds some of a kit's modules, which are compressed
-// already.
+// Drivers is the part that holds some of a kit's modules and their firmware. It
+// ends compressed, and so may be followed only by the agent.
 func Drivers(kit *images.Kit, index drivers.Index) ([]byte, error) {
 	encoded, err := wire.Marshal(index)
-	if err != nil {
-		return nil, err
+	read := func(name, from string) cpio.Record {
+		content, readErr := os.ReadFile(from)
+		err = errors.Join(err, readErr)
+		return File(name, content, 0o644)
 	}
-	records := []cpio.Record{cpio.Directory(path.Dir(drivers.Dir), 0o755), cpio.Directory(drivers.Dir, 0o755), File(drivers.IndexFile, encoded, 0o644)}
+	// The modules are compressed already.
+	var modules []cpio.Record
 	for _, module := range index {
-		content, err := os.ReadFile(kit.ModulePath(module))
-		if err != nil {
-			return nil, fmt.Errorf("read the boot kit: %w; run `nightgrid kit fetch`", err)
-		}
-		records = append(records, File(path.Join(drivers.Dir, module.File), content, 0o644))
+		modules = append(modules, read(path.Join(drivers.Dir, module.File), kit.ModulePath(module)))
 	}
-	return Archive(records...)
+	rest := []cpio.Record{File(drivers.IndexFile, encoded, 0o644)}
+	for _, name := range index.Firmware() {
+		rest = append(rest, read(path.Join(drivers.FirmwareDir, name), kit.FirmwarePath(name)))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read the boot kit: %w; run `nightgrid kit fetch`", err)
+	}
+	plain, plainErr := Archive(modules...)
+	compressed, err := Compressed(rest...)
+	return append(plain, compressed...), errors.Join(plainErr, err)
+}
+
+// Microcode is the part for one kind of CPU, and may be empty. The kernel looks
+// for it only at the very start.
+func Microcode(kit *images.Kit, cpu string) ([]byte, error) {
+	name, update := kit.Microcode(cpu)
+	if name == "" {
+		return nil, nil
+	}
+	return Archive(File(name, update, 0o644))
 }
 
 // Ticket is the part that differs for each boot.
@@ -73,8 +91,21 @@ func File(name string, content []byte, mode uint64) cpio.Record {
 	return cpio.StaticRecord(content, cpio.Info{Name: name, Mode: cpio.S_IFREG | mode})
 }
 
-// Archive is a plain part. A directory must come before what is in it.
-func Archive(records ...cpio.Record) ([]byte, error) {
+// Archive is a plain part, with the directories that its records are in.
+func Archive(contents ...cpio.Record) ([]byte, error) {
+	var records []cpio.Record
+	made := map[string]bool{"/": true}
+	var makeDir func(dir string)
+	makeDir = func(dir string) {
+		if !made[dir] {
+			makeDir(path.Dir(dir))
+			made[dir], records = true, append(records, cpio.Directory(dir, 0o755))
+		}
+	}
+	for _, record := range contents {
+		makeDir(path.Dir(record.Name))
+		records = append(records, record)
+	}
 	cpio.MakeAllReproducible(records)
 	var archive bytes.Buffer
 	writer := cpio.Newc.Writer(&archive)

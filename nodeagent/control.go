@@ -72,7 +72,7 @@ func (n *node) converse(ctx context.Context, token link.Token) (welcomed bool, e
 
 func (n *node) greet(control net.Conn) error {
 	sent := n.lease.clock()
-	hello := link.Hello{Hardware: n.hardware, Attempts: n.runner.held()}
+	hello := link.Hello{Hardware: n.hardware, Attempts: n.runner.held(), NetworkWait: n.networkWait}
 	if err := errors.Join(control.SetReadDeadline(time.Now().Add(silenceLimit)), wire.Send(control, hello, nil)); err != nil {
 		return err
 	}

@@ -34,6 +34,8 @@ type node struct {
 	runner   *runner
 	lease    *lease
 	alive    func()
+
+	networkWait time.Duration
 }
 
 func runLinkProcess() error {
@@ -120,10 +122,12 @@ func (n *node) bringUp(ctx, search context.Context, fail context.CancelCauseFunc
 	if err != nil {
 		return nil, err
 	}
+	drivers.Load("fuse") // a site's own kernel may not have it built in
 	network, err := system.Connect(search, n.log, n.options.BootMAC, drivers)
 	if err != nil {
 		return nil, err
 	}
+	n.networkWait = network.Waited
 	go func() { fail(network.Renew(ctx)) }()
 	if err := n.serveNames(ctx); err != nil {
 		return nil, err

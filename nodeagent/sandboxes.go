@@ -29,9 +29,15 @@ type sandboxes struct {
 	empty []*box
 
 	// building is held for reading while an init copies the mounts.
-	building sync.RWMutex
-	base     sandbox.Layout // what all sandboxes share
-	edition  uint64
+	building  sync.RWMutex
+	roots     map[job.Image]link.Root
+	nodeFiles map[string]string
+	mounted   map[job.Image]mountedImage
+}
+
+type mountedImage struct {
+	dir     string
+	edition uint64
 }
 
 type box struct {
@@ -44,39 +50,38 @@ type box struct {
 // boxKind is all that can differ between two sandboxes of one node.
 type boxKind struct {
 	job     job.ID
+	image   job.Image
 	edition uint64
 	memory  quantity.Bytes
 }
 
-func newSandboxes(n *node) *sandboxes { return &sandboxes{node: n} }
+func newSandboxes(n *node) *sandboxes {
+	return &sandboxes{node: n, mounted: map[job.Image]mountedImage{}}
+}
 
 func (s *sandboxes) configure(welcome link.Welcome) {
 	s.building.Lock()
 	defer s.building.Unlock()
-	s.base = sandbox.Layout{Hostname: s.identity.name, Image: s.base.Image, Trees: welcome.Trees, Links: welcome.Links, Etc: s.etc(welcome)}
+	s.roots, s.nodeFiles = welcome.Roots, s.etc(welcome)
 }
 
 // take returns an empty sandbox whose files are served through client.
 func (s *sandboxes) take(assignment link.Assignment, client *mount.Client) (*box, error) {
-	kind := boxKind{assignment.Attempt.Job, assignment.Edition, assignment.Memory}
+	kind := boxKind{assignment.Attempt.Job, assignment.Image, assignment.Edition, assignment.Memory}
 	if b := s.remove(func(b *box) bool { return b.kind == kind }); b != nil {
 		b.expiry.Stop()
 		b.files.Use(client)
 		return b, nil
 	}
-	if err := s.mountImage(assignment.Edition); err != nil {
-		return nil, fmt.Errorf("mount the host image: %w", err)
+	if err := s.mountImage(assignment.Image, assignment.Edition); err != nil {
+		return nil, fmt.Errorf("mount the %s image: %w", assignment.Image, err)
 	}
 	files, tree, err := mount.Files(client)
 	if err != nil {
 		return nil, err
 	}
-	spec := assignment.Spec
 	s.building.RLock()
-	layout := s.base
-	layout.Exports, layout.Scratch, layout.Size = spec.Exports, scratchDirs(spec), assignment.Memory
-	layout.Links, layout.Owner, layout.Dir, layout.Umask = slices.Concat(layout.Links, spec.Links), spec.Owner, spec.Dir, spec.Umask
-	started, err := sandbox.Start(layout, tree)
+	started, err := sandbox.Start(s.layout(assignment), tree)
 	s.building.RUnlock()
 	if err != nil {
 		return nil, err
@@ -86,6 +91,19 @@ func (s *sandboxes) take(assignment link.Assignment, client *mount.Client) (*box
 		return nil, err
 	}
 	return &box{Sandbox: started, files: files, kind: kind}, nil
+}
+
+func (s *sandboxes) layout(assignment link.Assignment) sandbox.Layout {
+	spec, root, owner := assignment.Spec, s.roots[assignment.Image], assignment.Spec.Owner
+	if assignment.Image != job.HostImage && owner.Passwd == "" {
+		// Only the host image knows the head's own accounts.
+		owner.Passwd = fmt.Sprintf("%s:x:%d:%d::%s:/bin/bash\n", owner.Name, owner.UID, owner.GID, owner.Home)
+		owner.Group += fmt.Sprintf("%s:x:%d:\n", owner.Name, owner.GID)
+	}
+	return sandbox.Layout{
+		Hostname: s.identity.name, Image: s.mounted[assignment.Image].dir, Trees: root.Trees, Links: slices.Concat(root.Links, spec.Links), Etc: s.nodeFiles,
+		Exports: spec.Exports, Scratch: scratchDirs(spec), Size: assignment.Memory, Owner: owner, Dir: spec.Dir, Umask: spec.Umask,
+	}
 }
 
 func (s *sandboxes) remove(wanted func(*box) bool) *box {
@@ -118,19 +136,19 @@ func (s *sandboxes) release(b *box, reusable bool) {
 
 // mountImage gives later sandboxes a fresh mount, with empty caches, when the
 // head's software has changed. Running jobs keep the old one.
-func (s *sandboxes) mountImage(edition uint64) error {
+func (s *sandboxes) mountImage(image job.Image, edition uint64) error {
 	s.building.RLock()
-	current := s.edition == edition
+	current := s.mounted[image].edition == edition
 	s.building.RUnlock()
 	if current {
 		return nil
 	}
 	s.building.Lock()
 	defer s.building.Unlock()
-	if s.edition == edition {
+	if s.mounted[image].edition == edition {
 		return nil
 	}
-	tree, err := mount.Image(s.uplink.fileClient(link.Open{Purpose: link.Image}))
+	tree, err := mount.Image(s.uplink.fileClient(link.Open{Purpose: link.Image, Image: image}))
 	if err != nil {
 		return err
 	}
@@ -142,8 +160,8 @@ func (s *sandboxes) mountImage(edition uint64) error {
 	if err := unix.MoveMount(int(tree.Fd()), "", unix.AT_FDCWD, dir, unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
 		return errors.Join(err, os.Remove(dir))
 	}
-	old := s.base.Image
-	s.base.Image, s.edition = dir, edition
+	old := s.mounted[image].dir
+	s.mounted[image] = mountedImage{dir, edition}
 	if old == "" {
 		return nil
 	}

@@ -23,6 +23,7 @@ import (
 	"nightgrid/internal/quantity"
 	"nightgrid/internal/wire"
 	"nightgrid/nodeagent/sandbox"
+	"nightgrid/nodeagent/system"
 )
 
 const (
@@ -60,6 +61,8 @@ func Part(name string) func() error {
 		return runLinkProcess
 	case sandbox.InitName:
 		return sandbox.RunInit
+	case system.ModprobePath:
+		return system.RunModprobe
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -12,6 +13,8 @@ import (
 type Node struct {
 	Name job.NodeName
 	Resources
+	Room  job.RoomName
+	Lacks []job.Image // that it cannot run
 }
 
 // vacancy is what is left of a node during one round of placement.
@@ -84,7 +87,13 @@ func choose(vacancies []vacancy, spec *job.Spec, needs quantity.Bytes) (best *va
 	return best, memory, fits
 }
 
-func (n Node) suits(spec *job.Spec) bool { return spec.CPUs <= n.CPUs && spec.Memory <= n.Memory }
+func (n Node) suits(spec *job.Spec) bool {
+	return spec.CPUs <= n.CPUs && spec.Memory <= n.Memory && n.isOfKind(spec)
+}
+
+func (n Node) isOfKind(spec *job.Spec) bool {
+	return (spec.Room == "" || spec.Room == n.Room) && !slices.Contains(n.Lacks, spec.Image)
+}
 
 // largestMemory is the most that the job could get on any of the nodes.
 func largestMemory(nodes []Node, spec *job.Spec) (largest quantity.Bytes) {
@@ -102,7 +111,13 @@ func Feasible(spec *job.Spec, nodes []Node) error {
 	if len(nodes) == 0 || largestMemory(nodes, spec) > 0 {
 		return nil
 	}
-	if memory := largestMemory(nodes, &job.Spec{CPUs: spec.CPUs}); memory > 0 {
+	if !slices.ContainsFunc(nodes, func(n Node) bool { return spec.Room == "" || spec.Room == n.Room }) {
+		return fmt.Errorf("no node is in the room %s; see `nightgrid nodes`, or leave out --room", spec.Room)
+	}
+	if nodes = slices.DeleteFunc(slices.Clone(nodes), func(n Node) bool { return !n.isOfKind(spec) }); len(nodes) == 0 {
+		return fmt.Errorf("no node can run the image %s; nodes of another architecture than the head's need --image debian", cmp.Or(spec.Image, job.HostImage))
+	}
+	if memory := largestMemory(nodes, &job.Spec{CPUs: spec.CPUs, Image: spec.Image}); memory > 0 {
 		return fmt.Errorf("no node has %v of memory for a job with --cpus %d: the most is %v; ask for less with --mem", spec.Memory, spec.CPUs, memory)
 	}
 	most := slices.MaxFunc(nodes, func(a, b Node) int { return a.CPUs - b.CPUs })

@@ -238,3 +238,14 @@ func (c *Client) NodeLog(ctx context.Context, node string) ([]LogLine, error) {
 func (c *Client) Token(ctx context.Context) (Token, error) {
 	return post[Token](ctx, c, "/tokens", None{})
 }
+
+// Import approves the machines of an inventory: all of them, or none.
+func (c *Client) Import(ctx context.Context, machines []Listed) error {
+	_, err := post[None](ctx, c, "/inventory", machines)
+	return err
+}
+
+// Doctor looks for what is wrong. It takes a few seconds.
+func (c *Client) Doctor(ctx context.Context) ([]Finding, error) {
+	return get[[]Finding](ctx, c, "/doctor")
+}

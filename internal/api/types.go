@@ -4,6 +4,7 @@ package api
 
 import (
 	"encoding/json"
+	"net/netip"
 	"time"
 	"unicode/utf8"
 
@@ -79,6 +80,8 @@ type Submission struct {
 	Output   Text           `json:"output,omitempty"`
 	Mounts   []Text         `json:"mounts,omitempty"`
 	Links    []Link         `json:"links,omitempty"`
+	Image    job.Image      `json:"image,omitempty"`
+	Room     job.RoomName   `json:"room,omitempty"`
 	Attached bool           `json:"attached,omitempty"`
 	Stdin    bool           `json:"stdin,omitempty"`
 }
@@ -170,7 +173,7 @@ const (
 type Node struct {
 	Name       job.NodeName   `json:"name"`
 	MAC        string         `json:"mac"`
-	Room       string         `json:"room"`
+	Room       job.RoomName   `json:"room"`
 	State      NodeState      `json:"state"`
 	Address    string         `json:"address,omitempty"`
 	Firmware   string         `json:"firmware,omitempty"`
@@ -184,6 +187,7 @@ type Node struct {
 	Model      string         `json:"model,omitempty"`
 	Kernel     string         `json:"kernel,omitempty"`
 	Drivers    []string       `json:"drivers,omitempty"`
+	Lockdown   bool           `json:"lockdown,omitempty"`
 	NoLimits   bool           `json:"no_limits,omitempty"`
 }
 
@@ -198,10 +202,44 @@ const (
 	Forget  NodeAction = "forget"
 )
 
-// NodeChange goes with a NodeAction.
+// NodeChange is what Approve sets. What is left out stays as it is.
 type NodeChange struct {
-	Name job.NodeName `json:"name,omitempty"` // for Approve
+	Name    job.NodeName `json:"name,omitempty"`
+	Room    job.RoomName `json:"room,omitempty"`
+	Address netip.Addr   `json:"address,omitzero"`
 }
+
+// MaxInventory bounds the machines of one import.
+const MaxInventory = 16384
+
+// Listed is one row of an inventory.
+type Listed struct {
+	Line int    `json:"line"`
+	MAC  string `json:"mac"`
+	NodeChange
+}
+
+// Severity is how much a Finding matters.
+type Severity string
+
+// The severities.
+const (
+	Problem Severity = "problem"
+	Warning Severity = "warning"
+	Note    Severity = "note"
+)
+
+// Finding is something that `doctor` has to say.
+type Finding struct {
+	Code     string   `json:"code"` // stable, for scripts
+	Severity Severity `json:"severity"`
+	Subject  string   `json:"subject"`
+	Cause    string   `json:"cause"`
+	Next     string   `json:"next"`
+}
+
+// StageBegin is the stage of the line with which each boot starts.
+const StageBegin = "power"
 
 // LogLine is something that a machine did or said.
 type LogLine struct {

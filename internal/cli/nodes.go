@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"nightgrid/internal/api"
+	"nightgrid/internal/inventory"
 )
 
 func nodesCommand() *cobra.Command {
@@ -24,7 +25,7 @@ func showNodes(cmd *cobra.Command, nodes []api.Node) error {
 		if n.CPUs > 0 {
 			cpus = fmt.Sprintf("%d/%d", n.UsedCPUs, n.CPUs)
 		}
-		rows = append(rows, []string{string(n.Name), string(n.State), n.Room, n.MAC, n.Address, cpus, unlessZero(n.Memory)})
+		rows = append(rows, []string{string(n.Name), string(n.State), string(n.Room), n.MAC, n.Address, cpus, unlessZero(n.Memory)})
 	}
 	err := table(cmd.OutOrStdout(), rows)
 	if slices.ContainsFunc(nodes, func(n api.Node) bool { return n.State == api.Seen }) {
@@ -37,8 +38,8 @@ func nodeCommand() *cobra.Command {
 	var change api.NodeChange
 	act := func(action api.NodeAction, summary string) *cobra.Command {
 		return Command(string(action)+" NODE...", summary, func(cmd *cobra.Command, args []string) error {
-			if change.Name != "" && len(args) > 1 {
-				return &usageError{errors.New("--name names one machine; give only one")}
+			if (change.Name != "" || change.Address.IsValid()) && len(args) > 1 {
+				return &usageError{errors.New("--name and --address are for one machine; give only one")}
 			}
 			client := connect(cmd)
 			return forEach(cmd, args, func(node string) error {
@@ -49,7 +50,10 @@ func nodeCommand() *cobra.Command {
 	}
 	approve := act(api.Approve, "Let machines boot from this head, by name or MAC address")
 	approve.Flags().StringVar((*string)(&change.Name), "name", "", "give the machine this `name`")
+	approve.Flags().StringVar((*string)(&change.Room), "room", "", "put the machines in this `room`")
+	Option(approve, &change.Address, inventory.ParseAddress, "address", "always give the machine this IPv4 `address`")
 	return Group("node", "Manage machines", approve,
+		Command("import FILE", "Approve the machines of a CSV file with the columns name, MAC and room", importInventory),
 		act(api.Drain, "Let machines finish their jobs, and give them no more"),
 		act(api.Resume, "Give drained machines jobs again"),
 		act(api.Forget, "Take idle machines out of the cluster"),
@@ -70,8 +74,23 @@ func showNodeLog(cmd *cobra.Command, lines []api.LogLine) error {
 		Say(cmd, "the machine has not called since the head started")
 	}
 	var rows [][]string
+	var began time.Time
 	for _, line := range lines {
-		rows = append(rows, []string{line.Time.Local().Format(time.DateTime + ".0"), line.Stage, line.Text})
+		if began.IsZero() || line.Stage == api.StageBegin {
+			began = line.Time
+		}
+		rows = append(rows, []string{localTime(line.Time), fmt.Sprintf("+%.1fs", line.Time.Sub(began).Seconds()), line.Stage, line.Text})
 	}
 	return table(cmd.OutOrStdout(), rows)
+}
+
+func importInventory(cmd *cobra.Command, args []string) error {
+	machines, err := inventory.Read(args[0])
+	if err == nil {
+		err = connect(cmd).Import(cmd.Context(), machines)
+	}
+	if err == nil {
+		Say(cmd, "machines approved: %d", len(machines))
+	}
+	return err
 }

@@ -41,6 +41,8 @@ func jobCommandWith(use, summary string, start func(*cobra.Command, api.Submissi
 	flags.StringVar(&o.Array, "array", "", "run one task for each number in a `list` such as 1-100, or 1-100%4 for four at a time")
 	flags.StringVar(&o.Name, "name", "", "a `name` to show in listings")
 	flags.StringVar(&o.output, "output", "", "write the output to a `file`; %j stands for the job and %a for the task")
+	flags.StringVar((*string)(&o.Image), "image", "", "the software that the job sees: `host`, as on the head, or debian, which suits any architecture")
+	flags.StringVar((*string)(&o.Room), "room", "", "run only in this `room`")
 	flags.StringArrayVar(&o.mounts, "mount", nil, "also share this `path` of the head with the job; may be repeated")
 	return cmd
 }

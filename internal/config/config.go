@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"nightgrid/bootserver"
+	"nightgrid/internal/inventory"
 	"nightgrid/internal/quantity"
 	"nightgrid/internal/spool"
 )
@@ -88,11 +89,14 @@ type document struct {
 }
 
 type networkTable struct {
-	Interface string   `toml:"interface" example:"'eth1'"`
-	DHCPRange string   `toml:"dhcp_range" example:"'192.168.50.100-192.168.50.200'"`
-	Router    string   `toml:"router" example:"'192.168.50.254'"`
-	DNS       []string `toml:"dns" example:"['192.168.50.254']"`
-	LeaseTime string   `toml:"lease_time" example:"'12h'"`
+	Interface       string   `toml:"interface" example:"'eth1'"`
+	DHCPRange       string   `toml:"dhcp_range" example:"'192.168.50.100-192.168.50.200'"`
+	Router          string   `toml:"router" example:"'192.168.50.254'"`
+	DNS             []string `toml:"dns" example:"['192.168.50.254']"`
+	LeaseTime       string   `toml:"lease_time" example:"'12h'"`
+	Subnet          string   `toml:"subnet" example:"'192.168.50.0/24'"`
+	BesideOtherDHCP bool     `toml:"beside_other_dhcp" example:"true"`
+	NAT             bool     `toml:"nat" example:"true"`
 }
 
 // Load reads a file over the defaults.
@@ -141,12 +145,24 @@ func (t networkTable) parse(s *source, prefix string) *bootserver.Network {
 		s.reject(prefix+"interface", errors.New(`each [[network]] needs one, such as interface = "eth1"`))
 	}
 	set(s, prefix+"dhcp_range", t.DHCPRange, bootserver.ParseRange, &n.Range)
-	set(s, prefix+"router", t.Router, parseIPv4, &n.Router)
-	setEach(s, prefix+"dns", t.DNS, parseIPv4, &n.DNS)
+	set(s, prefix+"router", t.Router, inventory.ParseAddress, &n.Router)
+	setEach(s, prefix+"dns", t.DNS, inventory.ParseAddress, &n.DNS)
 	if set(s, prefix+"lease_time", t.LeaseTime, quantity.ParseDuration, &n.LeaseTime); n.LeaseTime < 10*time.Second {
 		s.reject(prefix+"lease_time", errors.New("a boot would outlast it; write 10s or more"))
 	}
+	set(s, prefix+"subnet", t.Subnet, parseSubnet, &n.Subnet)
+	if n.Shared, n.NAT = t.BesideOtherDHCP, t.NAT; n.NAT && n.IsProxy() {
+		s.reject(prefix+"nat", errors.New("it works only on a network of your own; add a dhcp_range"))
+	}
 	return n
+}
+
+func parseSubnet(text string) (netip.Prefix, error) {
+	subnet, _ := netip.ParsePrefix(text)
+	if !subnet.Addr().Is4() {
+		return subnet, fmt.Errorf("%.40q is not an IPv4 subnet; write it like 192.168.50.0/24", text)
+	}
+	return subnet.Masked(), nil
 }
 
 // ParseListen reads ADDRESS:PORT, or :PORT for every address.
@@ -159,14 +175,6 @@ func ParseListen(text string) (netip.AddrPort, error) {
 		address.IP = net.IPv4zero
 	}
 	return netip.AddrPortFrom(address.AddrPort().Addr().Unmap(), address.AddrPort().Port()), nil
-}
-
-func parseIPv4(text string) (netip.Addr, error) {
-	address, _ := netip.ParseAddr(text)
-	if !address.Is4() {
-		return address, fmt.Errorf("%.40q is not an IPv4 address; write it like 192.168.50.254", text)
-	}
-	return address, nil
 }
 
 // parseKernelArguments allows nothing that GRUB or iPXE would take for a command.

@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"reflect"
 	"slices"
 	"strconv"
@@ -13,11 +11,10 @@ import (
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"nightgrid/internal/quantity"
 	"nightgrid/internal/spelling"
+	"nightgrid/internal/textfile"
 )
 
 const maxFileSize = quantity.MiB
@@ -31,19 +28,11 @@ type source struct {
 }
 
 func readSource(name string) (*source, error) {
-	file, err := os.Open(name)
+	text, err := textfile.Read(name, maxFileSize)
 	if err != nil {
 		return nil, fmt.Errorf("read the config: %w", err)
 	}
-	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), int64(maxFileSize)+1))
-	if err != nil {
-		return nil, fmt.Errorf("read the config: %w", err)
-	}
-	if len(text) > int(maxFileSize) {
-		return nil, fmt.Errorf("%s is larger than %v; check that it is the config file", name, maxFileSize)
-	}
-	return &source{name: name, text: text}, nil
+	return &source{name: name, text: []byte(text)}, nil
 }
 
 func (s *source) decode(into *document) error {

@@ -10,16 +10,18 @@ import (
 
 // Dir holds the modules in an initramfs, and IndexFile their Index.
 const (
-	Dir       = "/lib/modules"
-	IndexFile = Dir + "/index"
+	Dir         = "/lib/modules"
+	IndexFile   = Dir + "/index"
+	FirmwareDir = "/lib/firmware"
 )
 
 // Module is one loadable module.
 type Module struct {
-	Name    string   `cbor:"1,keyasint"`
-	File    string   `cbor:"2,keyasint"`
-	Aliases []string `cbor:"3,keyasint,omitempty"` // patterns for devices' modalias
-	Needs   []string `cbor:"4,keyasint,omitempty"` // to load first, soft dependencies too
+	Name     string   `cbor:"1,keyasint"`
+	File     string   `cbor:"2,keyasint"`
+	Aliases  []string `cbor:"3,keyasint,omitempty"` // patterns for devices' modalias
+	Needs    []string `cbor:"4,keyasint,omitempty"` // to load first, soft dependencies too
+	Firmware []string `cbor:"5,keyasint,omitempty"` // files beneath FirmwareDir
 }
 
 // Index is a set of modules, sorted by name.
@@ -68,4 +70,13 @@ func (index Index) Closure(names ...string) (ordered []Module) {
 // Subset is the index of a Closure.
 func (index Index) Subset(names ...string) Index {
 	return slices.SortedFunc(slices.Values(index.Closure(names...)), func(a, b Module) int { return strings.Compare(a.Name, b.Name) })
+}
+
+// Firmware lists the files that the modules may ask for, each once.
+func (index Index) Firmware() (names []string) {
+	for _, module := range index {
+		names = append(names, module.Firmware...)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
 }

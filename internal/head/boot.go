@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
+	"io/fs"
 	"net/netip"
 	"slices"
 	"sync"
@@ -39,18 +39,6 @@ type bootPolicy struct {
 	records map[mac.Address]bootRecord
 }
 
-// bootRecord is a machine's latest boot.
-type bootRecord struct {
-	client   bootserver.Client
-	called   time.Time
-	admitted time.Time // zero if it got no boot file
-	enrolled bool
-	// unfinished counts the initramfs files sent since the last enrolment.
-	unfinished int
-}
-
-func (r bootRecord) underWay() bool { return time.Since(r.admitted) < bootTime }
-
 func (h *Head) startBoot(ctx context.Context) error {
 	if len(h.config.Networks) == 0 {
 		return nil
@@ -62,76 +50,19 @@ func (h *Head) startBoot(ctx context.Context) error {
 		return err
 	}
 	h.closers = append(h.closers, func() error { b.server.Close(); return nil })
-	if err := b.parts.prepare(ctx, images.AMD64, h.options.Log); err != nil {
+	if err := b.parts.prepare(ctx, h.options.Log); err != nil {
 		return err
 	}
 	h.boot, b.enrolUntil = b, time.Now().Add(h.options.Enrol)
 	b.server.Serve()
 	for _, network := range h.config.Networks {
-		h.log.Info("booting machines", "interface", network.Interface, "range", network.Range)
+		addresses := "from the network's own DHCP server"
+		if !network.IsProxy() {
+			addresses = network.Range.String()
+		}
+		h.log.Info("booting machines", "interface", network.Interface, "subnet", network.Subnet, "addresses", addresses)
 	}
 	return nil
-}
-
-func (b *bootPolicy) record(machine mac.Address) bootRecord {
-	if b == nil {
-		return bootRecord{}
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.records[machine]
-}
-
-// update changes the record of a machine whose firmware has called.
-func (b *bootPolicy) update(machine mac.Address, change func(*bootRecord)) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if record, known := b.records[machine]; known {
-		change(&record)
-		b.records[machine] = record
-	}
-}
-
-func (b *bootPolicy) remember(client bootserver.Client) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	record, known := b.records[client.Machine]
-	if !known && len(b.records) >= maxCallers {
-		for machine, other := range b.records {
-			if !other.underWay() {
-				delete(b.records, machine)
-				b.nodeLogs.forget(logKey{mac: machine})
-				break
-			}
-		}
-	}
-	if known || len(b.records) < maxCallers {
-		record.client, record.called = client, time.Now()
-		b.records[client.Machine] = record
-	}
-}
-
-func (b *bootPolicy) callers() []mac.Address {
-	if b == nil {
-		return nil
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return slices.Collect(maps.Keys(b.records))
-}
-
-func (b *bootPolicy) forget(machine mac.Address) {
-	if b != nil {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		delete(b.records, machine)
-	}
-}
-
-func (b *bootPolicy) enrolled(machine mac.Address) {
-	if b != nil {
-		b.update(machine, func(record *bootRecord) { record.enrolled, record.unfinished = true, 0 })
-	}
 }
 
 func (b *bootPolicy) machine(address mac.Address) (machine journal.Machine, approved bool) {
@@ -142,6 +73,16 @@ func (b *bootPolicy) machine(address mac.Address) (machine journal.Machine, appr
 // Admit gives a boot file to approved machines only.
 func (b *bootPolicy) Admit(client bootserver.Client) error {
 	b.remember(client)
+	err := b.admit(client)
+	b.update(client.Machine, func(record *bootRecord) {
+		if record.admitted, record.refusal = time.Now(), ""; err != nil {
+			record.admitted, record.refusal = time.Time{}, err.Error()
+		}
+	})
+	return err
+}
+
+func (b *bootPolicy) admit(client bootserver.Client) error {
 	machine, approved := b.machine(client.Machine)
 	if b.roster.doubt(machine.Name); !approved {
 		if time.Now().After(b.enrolUntil) {
@@ -156,8 +97,21 @@ func (b *bootPolicy) Admit(client bootserver.Client) error {
 			return err
 		}
 	}
-	b.update(client.Machine, func(record *bootRecord) { record.admitted, record.enrolled = time.Now(), false })
-	return nil
+	if b.record(client.Machine).withheld() {
+		return fmt.Errorf("%d boots in a row have failed, so it is left to its own disk; mend the cause, then run `nightgrid node resume %s`", maxFailures, machine.Name)
+	}
+	kit, err := b.parts.kit(client.Arch)
+	if errors.Is(err, fs.ErrNotExist) {
+		b.fetchKit(client.Arch)
+		return fmt.Errorf("the %s boot kit is being fetched; restart the machine in a few minutes", client.Arch)
+	}
+	if err == nil {
+		_, err = b.parts.agent(client.Arch)
+	}
+	if err != nil {
+		return err
+	}
+	return bootserver.Suits(kit, client)
 }
 
 // Kit gives the kit that is in the cache now.
@@ -165,28 +119,21 @@ func (b *bootPolicy) Kit(arch images.Arch) (*images.Kit, error) { return b.parts
 
 // Initramfs holds a token, so it goes only to a machine whose firmware has just
 // asked. A job on a running node cannot ask as firmware does.
-func (b *bootPolicy) Initramfs(address mac.Address, arch images.Arch, from netip.Addr, head netip.AddrPort) ([][]byte, error) {
-	record := b.record(address)
-	machine, approved := b.machine(address)
-	var leased netip.Addr
-	b.journal.View(func(state *journal.State) { leased = state.Leases[address] })
-	switch {
-	case !approved || !record.underWay() || record.enrolled:
+func (b *bootPolicy) Initramfs(client bootserver.Client, head netip.AddrPort) ([][]byte, error) {
+	record := b.record(client.Machine)
+	machine, approved := b.machine(client.Machine)
+	if !approved || !record.underWay() || record.ready || record.stage == stageEnrolled {
 		return nil, errors.New("an initramfs was asked for, but its firmware was given no boot file just before")
-	case from != leased || b.roster.heardAt(from, record.admitted.Add(link.Heartbeat)):
-		return nil, fmt.Errorf("its initramfs was asked for by another machine, at %v", from)
 	}
 	claim := authority.Claim{Machine: machine.Name, Replaces: [8]byte(machine.Key[:]), Expires: time.Now().Add(bootTime + b.config.GiveUp).Unix()}
 	token, err := b.authority.Token(claim, head.String())
 	if err != nil {
 		return nil, err
 	}
-	drivers := machine.Hardware.Drivers
-	if record.unfinished > 0 {
-		drivers = nil // its card may have been changed
+	if record.failures > 0 {
+		machine.Hardware = link.Hardware{} // its card may have been changed
 	}
-	b.update(address, func(record *bootRecord) { record.unfinished++ })
-	return b.parts.initramfs(arch, drivers, link.Ticket{Token: token, MAC: address[:], GiveUp: b.config.GiveUp})
+	return b.parts.initramfs(client.Arch, machine.Hardware, link.Ticket{Token: token, MAC: client.Machine[:], GiveUp: b.config.GiveUp})
 }
 
 // Observe logs the stages of the machines whose firmware has called.
@@ -194,6 +141,14 @@ func (b *bootPolicy) Observe(event bootserver.Event) {
 	b.metrics.observe(event)
 	if b.record(event.Machine).called.IsZero() {
 		return
+	}
+	if event.Stage != bootserver.StageIgnored {
+		b.update(event.Machine, func(record *bootRecord) {
+			// Neither a late loader's request nor a job's may take a boot back.
+			if order := bootStages(); slices.Index(order, event.Stage) >= slices.Index(order, record.stage) {
+				record.reach(event.Stage)
+			}
+		})
 	}
 	if event.Bytes > 0 {
 		event.Detail += ", " + quantity.Bytes(event.Bytes).String()
@@ -213,4 +168,10 @@ func (b *bootPolicy) Assign(machine mac.Address, address netip.Addr) error {
 func (b *bootPolicy) Keeps(machine mac.Address) bool {
 	_, approved := b.machine(machine)
 	return approved
+}
+
+// Fixed is true of machines whose address a person chose.
+func (b *bootPolicy) Fixed(address mac.Address) bool {
+	machine, _ := b.machine(address)
+	return machine.Fixed
 }

@@ -2,11 +2,12 @@ package head
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
 	"sync"
 
 	"nightgrid/images"
@@ -56,12 +57,17 @@ func current[T any](all *map[images.Arch]*fromFile[T], arch images.Arch, file st
 	return value, nil
 }
 
-// prepare fetches the kit if need be, so that the first machine need not wait.
-func (p *bootParts) prepare(ctx context.Context, arch images.Arch, progress io.Writer) error {
-	if _, err := p.agent(arch); err != nil {
+// prepare fetches a kit if there is none at all, so that the first machine need not wait.
+func (p *bootParts) prepare(ctx context.Context, progress io.Writer) error {
+	if _, err := p.agent(images.Native); err != nil {
 		return err
 	}
-	_, err := p.cache.Ensure(ctx, arch, progress)
+	for _, arch := range []images.Arch{images.AMD64, images.ARM64} {
+		if _, err := p.kit(arch); !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	_, err := p.cache.Ensure(ctx, images.Native, progress)
 	return err
 }
 
@@ -84,7 +90,7 @@ func (p *bootParts) kit(arch images.Arch) (*images.Kit, error) {
 
 func (p *bootParts) agent(arch images.Arch) ([]byte, error) {
 	file := filepath.Join(p.agents, agentName)
-	if string(arch) != runtime.GOARCH {
+	if arch != images.Native {
 		file += "-" + string(arch)
 	}
 	p.mu.Lock()
@@ -102,23 +108,21 @@ func (p *bootParts) agent(arch images.Arch) ([]byte, error) {
 	return part, nil
 }
 
-// initramfs has the named drivers, or all if none is named.
-func (p *bootParts) initramfs(arch images.Arch, drivers []string, ticket link.Ticket) ([][]byte, error) {
+// initramfs has the hardware's drivers, or all if it names none.
+func (p *bootParts) initramfs(arch images.Arch, hardware link.Hardware, ticket link.Ticket) ([][]byte, error) {
 	kit, err := p.kitParts(arch)
 	if err != nil {
 		return nil, err
 	}
-	parts := make([][]byte, 3)
-	if len(drivers) == 0 {
-		parts[0], err = kit.allDrivers()
+	parts, errs := make([][]byte, 4), make([]error, 4)
+	parts[0], errs[0] = initramfs.Microcode(kit.Kit, hardware.CPU)
+	parts[1], errs[1] = initramfs.Ticket(ticket)
+	// Another kernel may have split or renamed a driver.
+	if len(hardware.Drivers) == 0 || hardware.Kernel != kit.Release {
+		parts[2], errs[2] = kit.allDrivers()
 	} else {
-		parts[0], err = initramfs.Drivers(kit.Kit, kit.Drivers.Subset(drivers...))
+		parts[2], errs[2] = initramfs.Drivers(kit.Kit, kit.Drivers.Subset(hardware.Drivers...))
 	}
-	if err == nil {
-		parts[1], err = initramfs.Ticket(ticket)
-	}
-	if err == nil {
-		parts[2], err = p.agent(arch)
-	}
-	return parts, err
+	parts[3], errs[3] = p.agent(arch)
+	return parts, errors.Join(errs...)
 }

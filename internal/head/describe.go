@@ -107,6 +107,9 @@ func note(list []api.Text, paths []string) []api.Text {
 
 func (h *Head) whyWaiting(state *journal.State, j *scheduler.Job) string {
 	nodes := h.working(state)
+	if fetching := h.fetches.findings(); len(fetching) > 0 && (len(nodes) == 0 || j.Spec.Image == job.DebianImage) {
+		return fetching[0].Subject + ": " + fetching[0].Cause
+	}
 	if len(nodes) == 0 {
 		return "no node is ready; see `nightgrid nodes`"
 	}

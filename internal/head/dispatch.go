@@ -1,8 +1,10 @@
 package head
 
 import (
+	"cmp"
 	"time"
 
+	"nightgrid/images"
 	"nightgrid/internal/job"
 	"nightgrid/internal/journal"
 	"nightgrid/internal/link"
@@ -15,15 +17,52 @@ const (
 	maxArchived  = 20_000 // tasks in one round
 )
 
-func sizeOf(machine journal.Machine) scheduler.Node {
-	return scheduler.Node{Name: machine.Name, Resources: scheduler.Resources{CPUs: machine.Hardware.CPUs, Memory: machine.Hardware.Memory}}
+// kinds describes machines to the scheduler.
+type kinds struct {
+	*Head
+	// foreignOnly is true if no machine could run the host image.
+	foreignOnly bool
+}
+
+func (h *Head) kinds(state *journal.State) kinds {
+	for _, machine := range state.Machines {
+		if cmp.Or(images.Arch(machine.Hardware.Arch), h.boot.record(machine.MAC).client.Arch) == images.Native {
+			return kinds{h, false}
+		}
+	}
+	return kinds{h, true}
+}
+
+func (k kinds) describe(machine journal.Machine) scheduler.Node {
+	node := scheduler.Node{Name: machine.Name, Room: machine.InRoom(), Resources: scheduler.Resources{CPUs: machine.Hardware.CPUs, Memory: machine.Hardware.Memory}}
+	if images.Arch(machine.Hardware.Arch) != images.Native {
+		if node.Lacks = []job.Image{job.HostImage}; !k.foreignOnly {
+			node.Lacks = append(node.Lacks, job.DefaultImage)
+		}
+	}
+	return node
+}
+
+func imageFor(spec *job.Spec, machine journal.Machine) job.Image {
+	if images.Arch(machine.Hardware.Arch) != images.Native {
+		return job.DebianImage
+	}
+	return cmp.Or(spec.Image, job.HostImage)
 }
 
 // working lists the nodes that take work now.
 func (h *Head) working(state *journal.State) (nodes []scheduler.Node) {
+	kinds := h.kinds(state)
 	for _, name := range h.roster.live() {
-		if machine := state.Machines[name]; !machine.Drained {
-			nodes = append(nodes, sizeOf(machine))
+		machine := state.Machines[name]
+		arch, node := images.Arch(machine.Hardware.Arch), kinds.describe(machine)
+		if !h.hasDebian(arch) {
+			if node.Lacks = append(node.Lacks, job.DebianImage); arch != images.Native {
+				continue
+			}
+		}
+		if !machine.Drained {
+			nodes = append(nodes, node)
 		}
 	}
 	return nodes
@@ -48,9 +87,13 @@ func (h *Head) settle(tx *journal.Tx) {
 func (h *Head) assignment(tx *journal.Tx, attempt job.Attempt) link.Assignment {
 	j := tx.Queue.Job(attempt.Job)
 	task := j.Task(attempt.Task)
+	image, edition := imageFor(j.Spec, tx.Machines[task.Node]), uint64(1)
+	if image == job.HostImage {
+		edition = h.files.Edition()
+	}
 	return link.Assignment{
 		Attempt: attempt, Spec: j.Spec, InArray: j.Array.IsArray(), Memory: task.Memory,
-		Processes: j.Spec.CPUs * h.config.ProcessesPerCPU, Rerun: attempt.Number > task.Retried+1, Edition: h.files.Edition(),
+		Processes: j.Spec.CPUs * h.config.ProcessesPerCPU, Rerun: attempt.Number > task.Retried+1, Image: image, Edition: edition,
 	}
 }
 
@@ -145,6 +188,9 @@ func (h *Head) resume(lostPower bool) error {
 			}
 		}
 		for j := range tx.Queue.Jobs() {
+			if j.Spec.Image == job.DebianImage && !j.State().Final() {
+				h.fetches.nativeDebian.Store(true)
+			}
 			if j.Spec.Attached && !j.Summary.Retried && !j.State().Final() {
 				h.attached.add(j.ID)
 			}

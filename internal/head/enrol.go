@@ -77,7 +77,7 @@ func (h *Head) enrol(enrolment link.Enrolment) (answer link.Answer, err error) {
 		h.roster.drop(machine.Name)
 		h.requeue(tx, machine.Name, "its node "+string(machine.Name)+" restarted")
 		tx.After(func() {
-			h.boot.enrolled(machine.MAC)
+			h.boot.update(machine.MAC, func(record *bootRecord) { record.reach(stageEnrolled) })
 			h.nodeLogs.add(logKeyOf(machine.Name, machine.MAC), stageEnrolled, "the agent runs")
 		})
 		return nil

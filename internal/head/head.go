@@ -62,6 +62,7 @@ type Head struct {
 	streams  openStreams
 	watchers watchers
 	attached attachments
+	fetches  fetches
 	boot     *bootPolicy
 	port     *port
 
@@ -114,9 +115,11 @@ func (h *Head) every(period time.Duration, work func()) {
 
 func (h *Head) checkSite(ctx context.Context) error {
 	for _, network := range h.config.Networks {
-		if err := network.Attach(); err != nil {
+		detach, err := network.Attach()
+		if err != nil {
 			return err
 		}
+		h.closers = append(h.closers, detach)
 	}
 	if h.config.AdminGroup != "" {
 		gid, err := account.GroupID(ctx, h.config.AdminGroup)

@@ -1,6 +1,7 @@
 package head
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"net/netip"
@@ -11,6 +12,7 @@ import (
 	"golang.org/x/net/dns/dnsmessage"
 
 	"nightgrid/internal/job"
+	"nightgrid/internal/journal"
 	"nightgrid/internal/wire"
 )
 
@@ -44,7 +46,9 @@ func (h *Head) serveName(ctx context.Context, stream net.Conn) {
 		Header:    dnsmessage.Header{ID: query.ID, Response: true, RecursionDesired: true, RecursionAvailable: true},
 		Questions: query.Questions,
 	}
-	address := h.roster.presence(job.NodeName(strings.ToLower(strings.TrimSuffix(question.Name.String(), ".")))).address
+	name := job.NodeName(strings.ToLower(strings.TrimSuffix(question.Name.String(), ".")))
+	address := h.roster.presence(name).address
+	h.journal.View(func(state *journal.State) { address = cmp.Or(address, state.Leases[state.Machines[name].MAC]) })
 	switch {
 	case !address.IsValid():
 		if answer := forward(ctx, packet); answer != nil {

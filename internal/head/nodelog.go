@@ -49,6 +49,9 @@ func (l *nodeLogs) add(key logKey, stage, text string) {
 		l.lines = map[logKey][]api.LogLine{}
 	}
 	lines := l.lines[key]
+	if last := len(lines) - 1; last >= 0 && lines[last].Stage == stage && lines[last].Text == text && stage != stageAgent {
+		return // firmware repeats itself
+	}
 	l.lines[key] = append(lines[max(0, len(lines)+1-maxLogLines):], api.LogLine{Time: time.Now(), Stage: stage, Text: printable(text, maxLogLine)})
 }
 

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"nightgrid/internal/api"
 	"nightgrid/internal/job"
@@ -14,9 +15,6 @@ import (
 	"nightgrid/internal/mac"
 	"nightgrid/internal/spelling"
 )
-
-// defaultRoom holds every machine.
-const defaultRoom = "default"
 
 // freeName makes a name from the end of a card's address that no machine has.
 func freeName(state *journal.State, address mac.Address) job.NodeName {
@@ -54,10 +52,10 @@ func (h *Head) listNodes() []api.Node {
 func (h *Head) describeNode(state *journal.State, machine journal.Machine) api.Node {
 	hardware, used, present, boot := machine.Hardware, state.Queue.Used(machine.Name), h.roster.presence(machine.Name), h.boot.record(machine.MAC)
 	node := api.Node{
-		Name: machine.Name, MAC: machine.MAC.String(), Room: defaultRoom, Firmware: string(boot.client.Firmware),
+		Name: machine.Name, MAC: machine.MAC.String(), Room: machine.InRoom(), Firmware: string(boot.client.Firmware),
 		Arch: printable(hardware.Arch, maxName), CPUs: hardware.CPUs, UsedCPUs: used.CPUs, Memory: hardware.Memory, UsedMemory: used.Memory,
 		Jobs: len(state.Queue.Running(machine.Name)), CPUModel: printable(hardware.CPUModel, maxName), Model: printable(hardware.Model, maxName),
-		Kernel: printable(hardware.Kernel, maxName), Drivers: hardware.Drivers, NoLimits: hardware.NoLimits,
+		Kernel: printable(hardware.Kernel, maxName), Drivers: hardware.Drivers, NoLimits: hardware.NoLimits, Lockdown: hardware.Lockdown,
 	}
 	if address := cmp.Or(present.address, state.Leases[machine.MAC]); address.IsValid() {
 		node.Address = address.String()
@@ -65,7 +63,7 @@ func (h *Head) describeNode(state *journal.State, machine journal.Machine) api.N
 	switch {
 	case state.Machines[machine.Name].Name == "":
 		node.State = api.Seen
-	case boot.underWay() && boot.admitted.After(present.heard):
+	case boot.underWay() && !boot.ready && boot.admitted.After(present.heard):
 		node.State = api.Booting
 	case present.live() && machine.Drained:
 		node.State = api.Drained
@@ -115,6 +113,9 @@ func (h *Head) nodeLog(text string) (lines []api.LogLine, err error) {
 		var machine journal.Machine
 		machine, _, err = h.findMachine(state, text)
 		lines = h.nodeLogs.get(logKeyOf(machine.Name, machine.MAC))
+		for _, finding := range h.diagnoseBoot(machine) {
+			lines = append(lines, api.LogLine{Time: time.Now(), Stage: "cause", Text: finding.Cause}, api.LogLine{Time: time.Now(), Stage: "next", Text: finding.Next})
+		}
 	})
 	return lines, err
 }
@@ -125,7 +126,10 @@ func (h *Head) changeNode(text string, action api.NodeAction, change api.NodeCha
 		switch {
 		case err != nil:
 		case action == api.Approve:
-			machine, err = h.approve(tx, machine, change.Name)
+			var changed []journal.Machine
+			if changed, err = h.approve(tx, []approval{{machine, change, ""}}); err == nil {
+				machine = changed[0]
+			}
 		case action == api.Forget:
 			err = h.forget(tx, machine)
 		case action != api.Drain && action != api.Resume:
@@ -135,6 +139,7 @@ func (h *Head) changeNode(text string, action api.NodeAction, change api.NodeCha
 		default:
 			machine.Drained = action == api.Drain
 			tx.Do(journal.Change{Put: &machine})
+			h.boot.forgive(machine.MAC)
 		}
 		node = h.describeNode(tx.State, machine)
 		return err
@@ -142,46 +147,28 @@ func (h *Head) changeNode(text string, action api.NodeAction, change api.NodeCha
 	return node, err
 }
 
-// approve lets a machine boot. With a name, it also renames an idle one.
-func (h *Head) approve(tx *journal.Tx, machine journal.Machine, wanted job.NodeName) (journal.Machine, error) {
-	name, err := parseNodeName(string(cmp.Or(wanted, machine.Name)))
-	if err != nil {
-		return machine, badRequest(err)
-	}
-	if name != machine.Name {
-		if _, taken := tx.Machines[name]; taken {
-			return machine, badRequest(fmt.Errorf("another node is called %s; choose another name, or forget that node", name))
-		}
-		if !machine.MAC.IsUnicast() {
-			return machine, badRequest(fmt.Errorf("%s joined with a token; restart its agent with --name", machine.Name))
-		}
-		if err := h.evict(tx, machine); err != nil {
-			return machine, err
-		}
-		machine.Name = name
-	}
-	tx.Do(journal.Change{Put: &machine})
-	return machine, nil
-}
-
 func (h *Head) forget(tx *journal.Tx, machine journal.Machine) error {
-	err := h.evict(tx, machine)
-	if err == nil {
-		tx.After(func() {
-			h.boot.forget(machine.MAC)
-			h.nodeLogs.forget(logKeyOf(machine.Name, machine.MAC))
-		})
+	if err := checkIdle(tx.State, machine); err != nil {
+		return badRequest(err)
 	}
-	return err
+	h.evict(tx, machine)
+	tx.After(func() {
+		h.boot.forget(machine.MAC)
+		h.nodeLogs.forget(logKeyOf(machine.Name, machine.MAC))
+	})
+	return nil
 }
 
-// evict takes a machine's name away. Its agent is refused when it calls again,
-// and a booted machine then restarts.
-func (h *Head) evict(tx *journal.Tx, machine journal.Machine) error {
-	if tx.Queue.Used(machine.Name).CPUs > 0 {
-		return badRequest(fmt.Errorf("%s is running jobs; run `nightgrid node drain %[1]s` and wait for them, or cancel them", machine.Name))
+func checkIdle(state *journal.State, machine journal.Machine) error {
+	if state.Queue.Used(machine.Name).CPUs > 0 {
+		return fmt.Errorf("%s is running jobs; run `nightgrid node drain %[1]s` and wait for them, or cancel them", machine.Name)
 	}
+	return nil
+}
+
+// evict takes an idle machine's name away. Its agent is refused when it calls
+// again, and a booted machine then restarts.
+func (h *Head) evict(tx *journal.Tx, machine journal.Machine) {
 	tx.Do(journal.Change{Forget: machine.Name})
 	h.roster.drop(machine.Name)
-	return nil
 }

@@ -17,6 +17,8 @@ import (
 
 	"github.com/hashicorp/yamux"
 
+	"nightgrid/images"
+	"nightgrid/internal/files/export"
 	"nightgrid/internal/job"
 	"nightgrid/internal/journal"
 	"nightgrid/internal/link"
@@ -133,6 +135,7 @@ func (h *Head) serveControl(p *peer, control net.Conn) {
 	if err == nil {
 		h.log.Info("a node is ready", "node", p.name, "cpus", hello.Hardware.CPUs, "memory", hello.Hardware.Memory)
 		h.nodeLogs.add(log, stageReady, fmt.Sprintf("%d CPUs and %v for jobs", hello.Hardware.CPUs, hello.Hardware.Memory))
+		h.boot.ready(log.mac, hello.NetworkWait)
 		h.tasks.Go(func() { p.deliver(control) })
 		h.listen(p, messages, log)
 	}
@@ -147,6 +150,9 @@ func (h *Head) admitNode(tx *journal.Tx, p *peer, hello link.Hello) (stale []job
 	}
 	if hello.Hardware.CPUs < 1 || hello.Hardware.CPUs > link.MaxCPUs || hello.Hardware.Memory < 1 {
 		return nil, errors.New("the node has no CPU or no memory")
+	}
+	if images.Arch(hello.Hardware.Arch).EFI() == "" {
+		return nil, errors.New("the node's architecture is unknown")
 	}
 	if machine := tx.Machines[p.name]; !reflect.DeepEqual(machine.Hardware, hello.Hardware) {
 		machine.Hardware = hello.Hardware
@@ -175,7 +181,8 @@ func (h *Head) admitNode(tx *journal.Tx, p *peer, hello link.Hello) (stale []job
 }
 
 func (h *Head) describeSite(p *peer, welcome link.Welcome) link.Welcome {
-	welcome.Trees, welcome.Links = h.site.Software, h.site.Links
+	trees, links := export.DebianRoot()
+	welcome.Roots = map[job.Image]link.Root{job.HostImage: {Trees: h.site.Software, Links: h.site.Links}, job.DebianImage: {Trees: trees, Links: links}}
 	// The head's own file calls the head 127.0.1.1, so the true address goes first.
 	own, _ := os.Hostname()
 	hosts, _ := os.ReadFile("/etc/hosts")

@@ -111,18 +111,6 @@ func (r *roster) live() (names []job.NodeName) {
 	return names
 }
 
-// heardAt reports whether a node has spoken from an address since a time.
-func (r *roster) heardAt(address netip.Addr, since time.Time) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, node := range r.nodes {
-		if node.address == address && node.heard.After(since) {
-			return true
-		}
-	}
-	return false
-}
-
 // send queues a message for a node. One that is away hears of it when it says hello.
 func (r *roster) send(name job.NodeName, message link.FromHead) {
 	if p := r.presence(name).peer; p != nil {

@@ -133,7 +133,9 @@ func (h *Head) routes() http.Handler {
 			}
 			return h.changeNode(r.PathValue("node"), api.NodeAction(r.PathValue("action")), change)
 		})),
-		"POST /v1/tokens": forAdmins(withBody(h.joinToken)),
+		"POST /v1/inventory": forAdmins(withBody(h.importInventory)),
+		"GET /v1/doctor":     forAdmins(reply(func(r *http.Request, _ caller) ([]api.Finding, error) { return h.doctor(r.Context()), nil })),
+		"POST /v1/tokens":    forAdmins(withBody(h.joinToken)),
 	} {
 		routes.Handle(pattern, handler)
 	}

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"nightgrid/images"
+	"nightgrid/internal/files/export"
 	"nightgrid/internal/job"
 	"nightgrid/internal/journal"
 	"nightgrid/internal/link"
@@ -75,7 +77,9 @@ func (h *Head) serveStream(p *peer, stream net.Conn) {
 func (h *Head) prepareStream(ctx context.Context, p *peer, open link.Open) (serve func(net.Conn), err error) {
 	var spec *job.Spec
 	var retried int
+	var arch images.Arch
 	h.journal.View(func(state *journal.State) {
+		arch = images.Arch(state.Machines[p.name].Hardware.Arch)
 		if err = p.check(state); err == nil && state.Queue.Current(p.name, open.Attempt) {
 			j := state.Queue.Job(open.Attempt.Job)
 			spec, retried = j.Spec, j.Task(open.Attempt.Task).Retried
@@ -88,8 +92,13 @@ func (h *Head) prepareStream(ctx context.Context, p *peer, open link.Open) (serv
 		return func(stream net.Conn) { h.serveControl(p, stream) }, nil
 	case open.Purpose == link.Names:
 		return func(stream net.Conn) { h.serveName(ctx, stream) }, nil
+	case open.Purpose == link.Image && open.Image == job.DebianImage:
+		dir, _ := h.options.Cache.Debian(arch)
+		trees, _ := export.DebianRoot()
+		helper, err := h.files.OpenImage(dir, export.View{Image: true, Exports: trees})
+		return relay(ctx, helper, err)
 	case open.Purpose == link.Image:
-		helper, err := h.files.OpenImage(h.site.ImageView())
+		helper, err := h.files.OpenImage("/", h.site.ImageView())
 		return relay(ctx, helper, err)
 	case spec == nil:
 		return nil, errors.New("the attempt is over")

@@ -18,6 +18,7 @@ import (
 	"nightgrid/internal/journal"
 	"nightgrid/internal/link"
 	"nightgrid/internal/quantity"
+	"nightgrid/internal/room"
 	"nightgrid/scheduler"
 )
 
@@ -54,8 +55,11 @@ func (h *Head) submit(ctx context.Context, who caller, submission api.Submission
 		if tx.Queue.Len() >= maxQueued {
 			return badRequest(fmt.Errorf("the queue holds its limit of %d jobs; wait, or submit many tasks as one --array", maxQueued))
 		}
-		if err := feasible(tx.State, j.Spec); err != nil {
+		if err := h.feasible(tx.State, j.Spec); err != nil {
 			return badRequest(err)
+		}
+		if j.Spec.Image == job.DebianImage {
+			h.fetches.nativeDebian.Store(true)
 		}
 		j.ID, j.Submitted = tx.Queue.LastID()+1, tx.Now
 		submitted.ID = j.ID
@@ -71,13 +75,14 @@ func (h *Head) submit(ctx context.Context, who caller, submission api.Submission
 }
 
 // feasible judges by every machine whose size is known, on or off.
-func feasible(state *journal.State, spec *job.Spec) error {
+func (h *Head) feasible(state *journal.State, spec *job.Spec) error {
 	var nodes []scheduler.Node
+	kinds := h.kinds(state)
 	for _, machine := range state.Machines {
 		if machine.Hardware.CPUs == 0 {
 			continue
 		}
-		if nodes = append(nodes, sizeOf(machine)); scheduler.Feasible(spec, nodes[len(nodes)-1:]) == nil {
+		if nodes = append(nodes, kinds.describe(machine)); scheduler.Feasible(spec, nodes[len(nodes)-1:]) == nil {
 			return nil
 		}
 	}
@@ -93,6 +98,7 @@ func newJob(owner job.Owner, s api.Submission) (*scheduler.Job, error) {
 		Args: api.Convert[string](s.Command), Env: job.NewEnvironment(api.Convert[string](s.Env)), Dir: string(s.Dir), Umask: s.Umask & 0o777,
 		CPUs: cmp.Or(s.CPUs, 1), Memory: s.Memory, Time: time.Duration(s.Seconds * float64(time.Second)),
 		Output: string(s.Output), Mounts: api.Convert[string](s.Mounts), Attached: s.Attached, Stdin: s.Stdin && s.Attached,
+		Image: s.Image, Room: room.Normal(s.Room),
 	}
 	for _, l := range s.Links {
 		spec.Links = append(spec.Links, job.Link{Path: string(l.Path), Target: string(l.Target)})
@@ -126,6 +132,8 @@ func checkSubmission(s api.Submission) error {
 		return errors.New("the time limit must lie between zero and ten years")
 	case len(s.Mounts) > maxMounts || len(s.Links) > 2*maxMounts:
 		return fmt.Errorf("a job can have %d mounts; mount a directory that holds them instead", maxMounts)
+	case !slices.Contains([]job.Image{job.DefaultImage, job.HostImage, job.DebianImage}, s.Image):
+		return fmt.Errorf("there is no image %.40q; write host or debian", s.Image)
 	case len(s.Key) > maxKey || len(s.Name) > maxName:
 		return fmt.Errorf("a name can have %d bytes and a key %d; shorten it", maxName, maxKey)
 	}

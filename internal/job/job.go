@@ -21,6 +21,23 @@ type ID uint64
 // NodeName is the host name of a node, unique on its head.
 type NodeName string
 
+// RoomName names a set of machines with one timetable.
+type RoomName string
+
+// DefaultRoom holds the machines that are in no other.
+const DefaultRoom RoomName = "default"
+
+// Image names the software that a job sees.
+type Image string
+
+// The images.
+const (
+	// DefaultImage is the host image, or Debian's where no node could run that.
+	DefaultImage Image = ""
+	HostImage    Image = "host"
+	DebianImage  Image = "debian"
+)
+
 // Attempt names one run of one task. A job that is no array has only task 0.
 type Attempt struct {
 	Job    ID  `cbor:"1,keyasint"`
@@ -98,8 +115,10 @@ type Spec struct {
 	Mounts []string `cbor:"12,keyasint,omitempty"`
 	Links  []Link   `cbor:"13,keyasint,omitempty"`
 	// Attached jobs belong to a waiting `run` and end when it goes away.
-	Attached bool `cbor:"14,keyasint,omitempty"`
-	Stdin    bool `cbor:"15,keyasint,omitempty"`
+	Attached bool     `cbor:"14,keyasint,omitempty"`
+	Stdin    bool     `cbor:"15,keyasint,omitempty"`
+	Image    Image    `cbor:"16,keyasint,omitempty"`
+	Room     RoomName `cbor:"17,keyasint,omitempty"` // none: any
 }
 
 // OutputPath expands %j (job), %a (task) and %% in the --output pattern.

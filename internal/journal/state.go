@@ -21,8 +21,13 @@ type Machine struct {
 	Drained  bool          `cbor:"3,keyasint,omitempty"`
 	Hardware link.Hardware `cbor:"4,keyasint,omitzero"`
 	// Key is that of its latest enrolment. No other certificate is accepted.
-	Key link.Fingerprint `cbor:"5,keyasint,omitzero"`
+	Key   link.Fingerprint `cbor:"5,keyasint,omitzero"`
+	Room  job.RoomName     `cbor:"6,keyasint,omitempty"`
+	Fixed bool             `cbor:"7,keyasint,omitempty"` // a person chose its lease's address
 }
+
+// InRoom is the machine's room, which may be the default one.
+func (m Machine) InRoom() job.RoomName { return cmp.Or(m.Room, job.DefaultRoom) }
 
 // Lease gives an address to a machine.
 type Lease struct {

@@ -87,7 +87,7 @@ func (d Demo) boot(ctx context.Context, room *Classroom) error {
 		for _, pc := range room.pcs {
 			lines, _ := room.Client.NodeLog(ctx, pc.MAC.String())
 			for _, line := range lines[min(shown[pc], len(lines)):] {
-				if shown[pc]++; line.Stage != "agent" {
+				if shown[pc]++; line.Stage != "agent" && line.Stage != api.StageBegin {
 					fmt.Fprintf(d.Progress, "%6.1fs  %v  %-9s  %s\n", line.Time.Sub(started).Seconds(), pc.MAC, line.Stage, line.Text)
 				}
 			}

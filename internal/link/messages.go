@@ -50,7 +50,7 @@ type Purpose uint8
 // The purposes.
 const (
 	Control Purpose = iota + 1 // Hello and Welcome, then FromNode and FromHead
-	Image                      // package files, on the host image
+	Image                      // package files, on an image
 	Files                      // package files, for an attempt
 	Output                     // Chunk and Stored, in turn
 	Input                      // InputChunk, from the head
@@ -63,6 +63,7 @@ type Open struct {
 	Purpose Purpose     `cbor:"1,keyasint"`
 	Attempt job.Attempt `cbor:"2,keyasint,omitzero"`
 	Offset  int64       `cbor:"3,keyasint,omitempty"` // for Input
+	Image   job.Image   `cbor:"4,keyasint,omitempty"`
 }
 
 // Hardware is a node's inventory. The journal stores it.
@@ -75,22 +76,31 @@ type Hardware struct {
 	Kernel   string         `cbor:"6,keyasint,omitempty"`
 	Drivers  []string       `cbor:"7,keyasint,omitempty"`
 	NoLimits bool           `cbor:"8,keyasint,omitempty"`
+	CPU      string         `cbor:"9,keyasint,omitempty"`  // maker, family, model and stepping, for its microcode
+	Lockdown bool           `cbor:"10,keyasint,omitempty"` // as under Secure Boot
 }
 
 // Hello opens the control stream.
 type Hello struct {
 	Hardware Hardware      `cbor:"1,keyasint"`
 	Attempts []job.Attempt `cbor:"2,keyasint,omitempty"` // running, or ended and not yet acknowledged
+	// NetworkWait is how long DHCP went unanswered on a link that was up.
+	NetworkWait time.Duration `cbor:"3,keyasint,omitempty"`
+}
+
+// Root is how an image's trees make a root directory.
+type Root struct {
+	Trees []string   `cbor:"1,keyasint"`
+	Links []job.Link `cbor:"2,keyasint,omitempty"`
 }
 
 // Welcome answers Hello, and starts a lease.
 type Welcome struct {
-	Time   time.Time     `cbor:"1,keyasint"`
-	Trees  []string      `cbor:"2,keyasint"` // of the host image
-	Links  []job.Link    `cbor:"3,keyasint,omitempty"`
-	Hosts  string        `cbor:"4,keyasint,omitempty"`
-	Stale  []job.Attempt `cbor:"5,keyasint,omitempty"` // to kill before anything thaws
-	Search string        `cbor:"6,keyasint,omitempty"` // the search line of the head's resolv.conf
+	Time   time.Time          `cbor:"1,keyasint"`
+	Roots  map[job.Image]Root `cbor:"2,keyasint"`
+	Hosts  string             `cbor:"4,keyasint,omitempty"`
+	Stale  []job.Attempt      `cbor:"5,keyasint,omitempty"` // to kill before anything thaws
+	Search string             `cbor:"6,keyasint,omitempty"` // the search line of the head's resolv.conf
 }
 
 // Report is an attempt's end. The node repeats it until it is acknowledged.
@@ -115,7 +125,8 @@ type Assignment struct {
 	Memory    quantity.Bytes `cbor:"4,keyasint"`
 	Processes int            `cbor:"5,keyasint"`
 	Rerun     bool           `cbor:"6,keyasint,omitempty"` // earlier appends must be rolled back
-	Edition   uint64         `cbor:"7,keyasint"`           // of the host image
+	Edition   uint64         `cbor:"7,keyasint"`           // of the image
+	Image     job.Image      `cbor:"8,keyasint"`
 }
 
 // FromHead is any message after Welcome.

@@ -4,11 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"os"
 	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -24,8 +24,31 @@ type Drivers struct {
 	loaded map[string]bool // false if the kernel would not have it
 }
 
-// NewDrivers reads the index.
+// ModprobePath is the name under which the kernel runs the agent's program when
+// a driver asks for another, as a network card's does for its PHY's.
+const ModprobePath = "/modprobe"
+
+const modprobeSetting = "/proc/sys/kernel/modprobe"
+
+// RunModprobe is that program's main function.
+func RunModprobe() error {
+	d, err := readDrivers(slog.New(slog.DiscardHandler))
+	if err == nil {
+		name := os.Args[len(os.Args)-1]
+		d.Load(append(d.index.Matching(name), strings.ReplaceAll(name, "-", "_"))...)
+	}
+	return err
+}
+
+// NewDrivers reads the index, and answers the kernel's requests until Finish.
 func NewDrivers(log *slog.Logger) (*Drivers, error) {
+	if err := errors.Join(os.Symlink("/init", ModprobePath), os.WriteFile(modprobeSetting, []byte(ModprobePath), 0)); err != nil {
+		log.Warn("drivers cannot load one another", "error", err)
+	}
+	return readDrivers(log)
+}
+
+func readDrivers(log *slog.Logger) (*Drivers, error) {
 	d := &Drivers{log: log, seen: map[string]bool{}, loaded: map[string]bool{}}
 	encoded, err := os.ReadFile(drivers.IndexFile)
 	if err == nil {
@@ -84,8 +107,19 @@ func insert(name string) error {
 	return unix.FinitModule(int(file.Fd()), "", flags)
 }
 
-// Finish frees the modules' files for jobs, and names the drivers in use.
-func (d *Drivers) Finish() ([]string, error) {
-	maps.DeleteFunc(d.loaded, func(_ string, loaded bool) bool { return !loaded })
-	return slices.Sorted(maps.Keys(d.loaded)), os.RemoveAll(drivers.Dir)
+// Finish names the drivers in use, and frees for jobs the files that none of
+// them will read again.
+func (d *Drivers) Finish() (inUse []string, err error) {
+	d.Probe()
+	for line := range strings.Lines(readText("/proc/modules")) {
+		inUse = append(inUse, strings.Fields(line)[0])
+	}
+	slices.Sort(inUse)
+	needed := d.index.Subset(inUse...).Firmware()
+	for _, name := range d.index.Firmware() {
+		if !slices.Contains(needed, name) {
+			err = errors.Join(err, os.Remove(path.Join(drivers.FirmwareDir, name)))
+		}
+	}
+	return inUse, errors.Join(err, os.WriteFile(modprobeSetting, []byte("\n"), 0), os.RemoveAll(drivers.Dir), os.RemoveAll("/kernel"))
 }

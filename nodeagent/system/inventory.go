@@ -2,6 +2,7 @@ package system
 
 import (
 	"cmp"
+	"fmt"
 	"runtime"
 	"strconv"
 	"strings"
@@ -22,13 +23,28 @@ const (
 func Inventory() link.Hardware {
 	kibibytes, _ := strconv.ParseInt(strings.TrimSuffix(valueAfter(readText("/proc/meminfo"), "MemAvailable", ":"), " kB"), 10, 64)
 	memory := quantity.Bytes(kibibytes)*quantity.KiB - reserveBase - quantity.Bytes(runtime.NumCPU())*reservePerCPU
+	cpu := readText("/proc/cpuinfo")
 	return link.Hardware{
 		Arch: runtime.GOARCH, CPUs: runtime.NumCPU(), Memory: memory / quantity.MiB * quantity.MiB,
-		CPUModel: valueAfter(readText("/proc/cpuinfo"), "model name", ":"),
+		CPUModel: valueAfter(cpu, "model name", ":"), CPU: signature(cpu),
+		Lockdown: strings.HasPrefix(readText("/sys/kernel/security/lockdown"), "none "),
 		Model: cmp.Or(readText("/proc/device-tree/model"),
 			strings.TrimSpace(readText("/sys/class/dmi/id/sys_vendor")+" "+readText("/sys/class/dmi/id/product_name"))),
 		Kernel: readText("/proc/sys/kernel/osrelease"),
 	}
+}
+
+// signature is empty in a virtual machine, whose microcode is its host's.
+func signature(cpuinfo string) string {
+	text := valueAfter(cpuinfo, "vendor_id", ":")
+	if text == "" || strings.Contains(cpuinfo, " hypervisor") {
+		return ""
+	}
+	for _, key := range []string{"cpu family", "model", "stepping"} {
+		number, _ := strconv.Atoi(valueAfter(cpuinfo, key, ":"))
+		text += fmt.Sprintf("-%02x", number)
+	}
+	return text
 }
 
 // Cores lists the CPUs that this process may use.

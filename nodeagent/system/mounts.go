@@ -27,6 +27,7 @@ func Mount() error {
 			return err
 		}
 	}
+	_ = unix.Mount("securityfs", "/sys/kernel/security", "securityfs", 0, "") // only to report lockdown
 	// Each job's cgroup bounds its processes. A limit per user would let one
 	// job starve its owner's others.
 	return errors.Join(

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"strings"
 	"time"
 
 	"github.com/insomniacslk/dhcp/dhcpv4"
@@ -21,10 +22,15 @@ const (
 	firstTimeout = 250 * time.Millisecond
 	tries        = 4
 	renewRetry   = 10 * time.Second
+	// cardPatience lets a USB card show. No later one will, so the machine restarts
+	// and gets all the drivers.
+	cardPatience = 15 * time.Second
 )
 
 // Network is the boot interface and its lease.
 type Network struct {
+	Waited time.Duration // for DHCP, with the link up
+
 	log   *slog.Logger
 	card  netlink.Link
 	lease *nclient4.Lease
@@ -37,7 +43,10 @@ func Connect(ctx context.Context, log *slog.Logger, mac net.HardwareAddr, driver
 		return nil, fmt.Errorf("bring up loopback: %w", err)
 	}
 	n := &Network{log: log}
-	if !poll(ctx, func() bool { drivers.Probe(); return n.find(mac) }) {
+	drivers.Probe()
+	probing, cancel := context.WithTimeout(ctx, cardPatience)
+	defer cancel()
+	if !poll(probing, func() bool { drivers.Probe(); return n.find(mac) || adopt(mac) && n.find(mac) }) {
 		return nil, fmt.Errorf("no driver found the network card %v; the boot kit may be too old for it", mac)
 	}
 	name := n.card.Attrs().Name
@@ -48,10 +57,19 @@ func Connect(ctx context.Context, log *slog.Logger, mac net.HardwareAddr, driver
 		return nil, fmt.Errorf("%s has no link; check its cable and switch", name)
 	}
 	var err error
+	linked := time.Now()
 	if !poll(ctx, func() bool { err = n.request(ctx); return err == nil }) {
 		return nil, fmt.Errorf("no DHCP server answered on %s: %w", name, err)
 	}
+	n.Waited = time.Since(linked)
 	return n, nil
+}
+
+// adopt gives a Pi's only card the address that its ROM used. The card stores
+// none, so its driver makes one up unless the firmware has passed it on.
+func adopt(mac net.HardwareAddr) bool {
+	cards, _ := netlink.LinkList()
+	return len(cards) == 2 && strings.HasPrefix(readText("/proc/device-tree/model"), "Raspberry Pi") && netlink.LinkSetHardwareAddr(cards[1], mac) == nil
 }
 
 func poll(ctx context.Context, done func() bool) bool {

@@ -81,7 +81,7 @@ const reportReady = "grep MemAvailable /proc/meminfo > /dev/ttyS0"
 
 func floorInitramfs() []byte {
 	return get(initramfs.Compressed(
-		cpio.Directory("/dev", 0o755), cpio.CharDev("/dev/ttyS0", 0o600, 4, 64), cpio.Directory("/proc", 0o755),
+		cpio.CharDev("/dev/ttyS0", 0o600, 4, 64), cpio.Directory("/proc", 0o755),
 		initramfs.File("/busybox", get(os.ReadFile("/bin/busybox")), 0o755),
 		initramfs.File("/init", []byte("#!/busybox sh\n/busybox mount -t proc proc /proc\n/busybox "+reportReady+"\n/busybox sleep 1000\n"), 0o755),
 	))
@@ -113,20 +113,22 @@ type plainPolicy struct {
 func (plainPolicy) Admit(bootserver.Client) error          { return nil }
 func (plainPolicy) Observe(bootserver.Event)               {}
 func (plainPolicy) Assign(mac.Address, netip.Addr) error   { return nil }
+func (plainPolicy) Fixed(mac.Address) bool                 { return false }
 func (plainPolicy) Keeps(mac.Address) bool                 { return true }
 func (p plainPolicy) Kit(images.Arch) (*images.Kit, error) { return p.kit, nil }
 
-func (p plainPolicy) Initramfs(mac.Address, images.Arch, netip.Addr, netip.AddrPort) ([][]byte, error) {
+func (p plainPolicy) Initramfs(bootserver.Client, netip.AddrPort) ([][]byte, error) {
 	return [][]byte{p.image}, nil
 }
 
 func servePlainBoot(args []string) {
 	policy := plainPolicy{get(images.DefaultCache().Open(images.AMD64)), get(os.ReadFile(args[0]))}
-	network := &bootserver.Network{Interface: lab.Switch, Range: get(bootserver.ParseRange(lab.Range)), LeaseTime: time.Hour}
+	network := &bootserver.Network{Interface: lab.Switch, Range: get(bootserver.ParseRange(lab.Range)), LeaseTime: time.Hour, Shared: true}
 	server := &bootserver.Server{
 		Networks: []*bootserver.Network{network}, Leases: bootserver.NewLeases(policy, nil, time.Now()), Policy: policy, Port: 7170, KernelArguments: args[1],
 	}
-	must(network.Attach(), server.Listen(context.Background()))
+	get(network.Attach())
+	must(server.Listen(context.Background()))
 	server.Serve()
 	must(http.Serve(get(net.ListenTCP("tcp", &net.TCPAddr{Port: 7170})), server)) //nolint:gosec // one PC, in a private network
 }

@@ -81,7 +81,7 @@ var spec = &job.Spec{Owner: job.Owner{UID: 1000, GID: 1000, Home: home}, Exports
 
 // mounts makes a new image mount at dir, and a new mount of the job's files.
 func (p *probe) mounts(dir string, attempt int) *os.File {
-	attach(get(mount.Image(mount.NewClient(func(context.Context) (net.Conn, error) { return p.pool.OpenImage(p.site.ImageView()) }))), dir)
+	attach(get(mount.Image(mount.NewClient(func(context.Context) (net.Conn, error) { return p.pool.OpenImage("/", p.site.ImageView()) }))), dir)
 	p.files = mount.NewClient(func(context.Context) (net.Conn, error) {
 		return p.pool.Open(spec.Owner, p.site.AttemptView(spec, job.Attempt{Job: 1, Number: attempt}, 0))
 	})

@@ -57,8 +57,12 @@ func RunHelper() error {
 			return err
 		}
 		streams.Go(func() {
-			defer given[0].Close()
-			server.Serve(given[0], view)
+			defer wire.CloseAll(given...)
+			rooted := *server
+			if view.Image {
+				rooted.root = given[0]
+			}
+			rooted.Serve(given[len(given)-1], view)
 		})
 	}
 }

@@ -87,7 +87,7 @@ func (s *session) statImage(r *files.Request) (err error) {
 // watch comes before the look, so that no change can fall between them.
 func (s *session) watch(dir string) {
 	const changes = unix.IN_CREATE | unix.IN_DELETE | unix.IN_MOVE | unix.IN_MODIFY | unix.IN_ATTRIB
-	if s.zone(dir) != shared {
+	if s.zone(dir) != shared || s.view.Unchanging {
 		s.reply.Watched = true
 		return
 	}

@@ -63,9 +63,15 @@ func (p *Pool) Edition() uint64 {
 	return p.edition
 }
 
-// OpenImage returns a stream that serves the host image.
-func (p *Pool) OpenImage(view View) (net.Conn, error) {
-	return p.open(account{UID: nobody, GID: nobody, Image: true}, view)
+// OpenImage returns a stream that serves the image whose root is a directory.
+func (p *Pool) OpenImage(root string, view View) (net.Conn, error) {
+	dir, err := os.Open(root) // the helper may not be able to walk there
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	view.Unchanging = root != "/"
+	return p.open(account{UID: nobody, GID: nobody, Image: true}, view, dir)
 }
 
 // Open returns a stream that serves view as owner.
@@ -73,7 +79,7 @@ func (p *Pool) Open(owner job.Owner, view View) (net.Conn, error) {
 	return p.open(account{UID: owner.UID, GID: owner.GID, Groups: owner.Groups}, view)
 }
 
-func (p *Pool) open(who account, view View) (net.Conn, error) {
+func (p *Pool) open(who account, view View, root ...*os.File) (net.Conn, error) {
 	ours, theirs, err := wire.Pair()
 	if err != nil {
 		return nil, err
@@ -93,9 +99,9 @@ func (p *Pool) open(who account, view View) (net.Conn, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.idle.Reset(helperIdle)
-	if h.hand(view, theirs) != nil {
+	if h.hand(view, append(root, theirs)) != nil {
 		if h.control, err = p.start(who); err == nil {
-			err = h.hand(view, theirs)
+			err = h.hand(view, append(root, theirs))
 		}
 	}
 	if err != nil {
@@ -105,11 +111,11 @@ func (p *Pool) open(who account, view View) (net.Conn, error) {
 	return ours, nil
 }
 
-func (h *helper) hand(view View, stream *os.File) error {
+func (h *helper) hand(view View, given []*os.File) error {
 	if h.control == nil {
 		return net.ErrClosed
 	}
-	err := errors.Join(h.control.SetWriteDeadline(time.Now().Add(helperTimeout)), wire.SendFiles(h.control, view, stream))
+	err := errors.Join(h.control.SetWriteDeadline(time.Now().Add(helperTimeout)), wire.SendFiles(h.control, view, given...))
 	if err != nil {
 		h.control.Close()
 	}

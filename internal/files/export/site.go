@@ -116,6 +116,14 @@ func (s *Site) ImageView() View {
 	return View{Image: true, Exports: s.Software, Hidden: s.Hidden}
 }
 
+// DebianRoot is how Debian's small image is laid out.
+func DebianRoot() (trees []string, links []job.Link) {
+	for _, name := range []string{"/bin", "/sbin", "/lib", "/lib64"} {
+		links = append(links, job.Link{Path: name, Target: "/usr" + name})
+	}
+	return []string{"/etc", "/usr"}, links
+}
+
 // AttemptView is what one attempt of a job may reach.
 func (s *Site) AttemptView(spec *job.Spec, attempt job.Attempt, retried int) View {
 	return View{

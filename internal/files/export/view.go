@@ -18,9 +18,10 @@ import (
 // View is what one stream may reach.
 type View struct {
 	// Image makes the view read-only and limits it to what everyone may read.
-	Image   bool
-	Exports []string
-	Hidden  []string // never shown, even inside an export
+	Image      bool
+	Unchanging bool // so it needs no watching
+	Exports    []string
+	Hidden     []string // never shown, even inside an export
 
 	Home     string
 	Readable []string // the dot entries of Home that are shown

@@ -2,6 +2,7 @@
 package labtest
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -40,12 +41,17 @@ func (b Build) into(dir string, packages []string) error {
 	if built := os.Getenv("NIGHTGRID_TEST_PROGRAMS"); built != "" {
 		return os.CopyFS(dir, os.DirFS(filepath.Join(built, string(b))))
 	}
-	flags, cgo := []string{"-trimpath", "-ldflags=-s -w"}, "CGO_ENABLED=0"
 	if b == Race {
-		flags, cgo = []string{"-race"}, "CGO_ENABLED=1"
+		return goBuild([]string{"CGO_ENABLED=1"}, append([]string{"-race", "-o", dir}, packages...)...)
 	}
-	cmd := exec.Command("go", append(append([]string{"build", "-o", dir}, flags...), packages...)...) //nolint:noctx // the tests' timeout covers it
-	cmd.Env = append(os.Environ(), cgo)
+	const strip = "-ldflags=-s -w"
+	return errors.Join(goBuild([]string{"CGO_ENABLED=0"}, append([]string{"-trimpath", strip, "-o", dir}, packages...)...),
+		goBuild([]string{"CGO_ENABLED=0", "GOARCH=arm64"}, "-trimpath", strip, "-o", filepath.Join(dir, "nightgrid-agent-arm64"), "nightgrid/cmd/nightgrid-agent"))
+}
+
+func goBuild(env []string, args ...string) error {
+	cmd := exec.Command("go", append([]string{"build"}, args...)...) //nolint:noctx // the tests' timeout covers it
+	cmd.Env = append(os.Environ(), env...)
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("build the programs: %w\n%s", err, output)
 	}
