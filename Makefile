@@ -11,7 +11,7 @@ TEST := go test -exec '$(SUDO) env RAPID_SEED=$(SEED) RAPID_NOFAILFILE=true NIGH
 
 DEMO_NEEDS := qemu-system-x86 ovmf ipxe-qemu mmdebstrap debian-archive-keyring
 QUICK_NEEDS := gcc libc6-dev python3 util-linux
-TEST_NEEDS := $(DEMO_NEEDS) ncbi-blast+ cpio qemu-system-arm qemu-efi-aarch64 dnsmasq-base isc-dhcp-relay nftables mtools
+TEST_NEEDS := $(DEMO_NEEDS) ncbi-blast+ cpio qemu-system-arm qemu-efi-aarch64 dnsmasq-base isc-dhcp-relay nftables ethtool mtools
 BENCH_NEEDS := $(DEMO_NEEDS) busybox-static slurmctld slurmd slurm-client munge dnsmasq-base kea-dhcp4-server nbd-server e2fsprogs
 
 .PHONY: build demo test lint quick-test vm-test fuzz bench install

@@ -14,9 +14,9 @@ import (
 	"nightgrid/internal/mac"
 )
 
-// Prefix starts the path of every file that belongs to one PC. Only that PC
+// pcPrefix starts the path of every file that belongs to one PC. Only that PC
 // gets it, and only after its firmware was admitted.
-const Prefix = "/boot/"
+const pcPrefix = "/boot/"
 
 const (
 	ipxeScript    = "boot.ipxe"
@@ -25,7 +25,7 @@ const (
 	grubConfig = "/grub/grub.cfg"
 )
 
-func machineDir(machine string) string { return Prefix + machine + "/" }
+func machineDir(machine string) string { return pcPrefix + machine + "/" }
 
 // content is a file on its way to a machine.
 type content struct {
@@ -87,7 +87,7 @@ func (s *Server) open(name string, from, local netip.Addr) (*content, error) {
 }
 
 func (s *Server) openForPC(client Client, name string, head netip.AddrPort) (*content, Stage, error) {
-	parts := strings.Split(strings.TrimPrefix(name, Prefix), "/")
+	parts := strings.Split(strings.TrimPrefix(name, pcPrefix), "/")
 	if machine, err := mac.Parse(parts[0]); err != nil || len(parts) != 2 || machine != client.Machine || client.Firmware == "" {
 		return nil, "", fs.ErrNotExist
 	}
@@ -125,9 +125,9 @@ func (s *Server) openInKit(client Client, file images.File, stage Stage) (*conte
 	return opened, stage, err
 }
 
-// commandLine restarts a machine whose kernel panics.
+// commandLine restarts a machine whose kernel fails, and lets one driver serve every keyboard.
 func (s *Server) commandLine() string {
-	return strings.TrimSpace("quiet panic=10 " + s.KernelArguments)
+	return strings.TrimSpace("quiet panic=10 oops=panic hid.ignore_special_drivers=1 " + s.KernelArguments)
 }
 
 // Neither script ever stops at a prompt: a restart gives the disk its turn.

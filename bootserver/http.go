@@ -7,17 +7,51 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"path"
 	"strconv"
+	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // transferLimit is ample for a kernel on a slow link that a whole room shares.
 const transferLimit = 10 * time.Minute
 
-// KeepAlive is for the connections of ServeHTTP. GRUB leaves its last one open
-// and uses the same port at its next boot, which fails while that is remembered.
-func KeepAlive() net.KeepAliveConfig {
-	return net.KeepAliveConfig{Enable: true, Idle: time.Second, Interval: time.Second, Count: 3}
+// Tune prepares a new connection of ServeHTTP for GRUB's small TCP. A setting
+// that fails costs only time.
+func Tune(conn *net.TCPConn) {
+	// GRUB leaves its last connection open and uses the same port at its next
+	// boot, which fails while that is remembered.
+	_ = conn.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: time.Second, Interval: time.Second, Count: 3})
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return
+	}
+	_ = raw.Control(func(descriptor uintptr) {
+		fd := int(descriptor)
+		const unnamed, wholeFrame = 536, 1460
+		if size, _ := unix.GetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_MAXSEG); size != unnamed {
+			return // no other client leaves its segment size unnamed
+		}
+		// With five packets in flight and no SACK, most losses end in a timeout.
+		// BBR would take those for a slow link, and pace a kernel out over minutes.
+		const leastTimeout, microseconds = 45, 20_000 // TCP_RTO_MIN_US, since Linux 6.15
+		_ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno")
+		_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, leastTimeout, microseconds)
+		// GRUB takes whole frames, and only repair mode can raise the size.
+		if unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_REPAIR, unix.TCP_REPAIR_ON) == nil {
+			_ = unix.SetsockoptTCPRepairOpt(fd, unix.IPPROTO_TCP, unix.TCP_REPAIR_OPTIONS, []unix.TCPRepairOpt{{Code: unix.TCPOPT_MAXSEG, Val: wholeFrame}})
+			_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_REPAIR, unix.TCP_REPAIR_OFF_NO_WP)
+			_ = unix.SetsockoptString(fd, unix.IPPROTO_IP, unix.IP_OPTIONS, "") // has the kernel work the size out again
+		}
+	})
+}
+
+// Serves reports whether a path is for ServeHTTP. A ServeMux must not get it:
+// that would answer shim's doubled slash with a redirect, which shim cannot follow.
+func Serves(name string) bool {
+	return strings.HasPrefix(cleanName(name), pcPrefix) || strings.HasPrefix(cleanName(name), path.Dir(grubConfig))
 }
 
 // ServeHTTP serves the same files as TFTP does.

@@ -18,8 +18,8 @@ const (
 	blockSize = 1468
 	// The library would wait 5 s for each lost packet. The first retries are
 	// quick; the rest are spread out, to outlast a port that is blocked for 30 s.
-	tftpTimeout  = 40 * time.Millisecond
-	quickRetries = 4
+	tftpTimeout  = 20 * time.Millisecond
+	quickRetries = 8
 	slowPause    = 400 * time.Millisecond
 	tftpRetries  = 90
 	maxTransfers = 1024

@@ -19,7 +19,7 @@ type classroom struct {
 	alice, bob, root labtest.User
 }
 
-const classroomConfig = lab.Serial + "[jobs]\nlog_limit = '2M'\nprocesses_per_cpu = 64\n[[network]]\ninterface = '" + lab.Switch + "'\nlease_time = '40s'\n"
+const classroomConfig = lab.Serial + "[jobs]\nlog_limit = '2M'\nprocesses_per_cpu = 64\n" + lab.Alone + "lease_time = '40s'\n"
 
 func (c classroom) run(t *testing.T, name string, test func(classroom)) {
 	t.Helper()

@@ -49,7 +49,7 @@ func interrupt(c classroom, name string, cut func()) {
 func cablePulled(c classroom) {
 	interrupt(c, "pulled", func() { c.Must(c.bios.Unplug()) })
 	c.Contains(c.bios.Console(), "jobs frozen")
-	c.Must(c.bios.Plug(lab.Switch))
+	c.Must(c.bios.Plug())
 	c.Node(c.bios, api.Ready)
 	undo := c.only(c.bios)
 	c.alice.Run("run", "sleep", "2") // time for the stale attempt to write, if it could

@@ -4,9 +4,12 @@ package qemutests
 
 import (
 	"os"
+	"slices"
 	"testing"
 
 	"nightgrid/images"
+	"nightgrid/internal/api"
+	"nightgrid/internal/lab"
 	"nightgrid/internal/lab/labtest"
 )
 
@@ -21,6 +24,25 @@ func newRoom(t *testing.T) labtest.Room {
 	t.Helper()
 	kitFor(t, images.AMD64)
 	return labtest.New(t, programs)
+}
+
+// withARM also fetches what Pis need.
+func withARM(t *testing.T) labtest.Room {
+	t.Helper()
+	r := newRoom(t)
+	kitFor(t, images.ARM64)
+	_, err := images.DefaultCache().EnsureDebian(t.Context(), images.ARM64, os.Stderr)
+	r.Must(err)
+	return r
+}
+
+// runsAJob waits for a PC to join, and has a job say where it ran.
+func runsAJob(r labtest.Room, pc *lab.PC, options ...string) api.Node {
+	r.T.Helper()
+	node, root := r.Node(pc, api.Ready), r.Root()
+	root.Run("node", "approve", string(node.Name), "--room", pc.Name)
+	labtest.Equal(r, "where a job ran", root.Run(slices.Concat([]string{"run", "--room", pc.Name}, options, []string{"hostname"})...), string(node.Name)+"\n")
+	return node
 }
 
 func kitFor(t *testing.T, arch images.Arch) *images.Kit {

@@ -117,10 +117,14 @@ func (p *port) Addr() net.Addr { return p.listeners[0].Addr() }
 func (h *Head) servePort() {
 	routes := http.NewServeMux()
 	routes.Handle("GET /metrics", h.metrics.handler())
-	if h.boot != nil {
-		routes.Handle(bootserver.Prefix, h.boot.server)
+	route := func(w http.ResponseWriter, r *http.Request) {
+		if h.boot != nil && bootserver.Serves(r.URL.Path) {
+			h.boot.server.ServeHTTP(w, r)
+		} else {
+			routes.ServeHTTP(w, r)
+		}
 	}
-	h.serveHTTP(h.port, &http.Server{Handler: routes, ReadHeaderTimeout: link.Patience, IdleTimeout: time.Minute, MaxHeaderBytes: 16 << 10})
+	h.serveHTTP(h.port, &http.Server{Handler: http.HandlerFunc(route), ReadHeaderTimeout: link.Patience, IdleTimeout: time.Minute, MaxHeaderBytes: 16 << 10})
 	secure := h.authority.TLS()
 	for _, listener := range h.port.listeners {
 		h.tasks.Go(func() {
@@ -161,7 +165,7 @@ func (h *Head) sort(conn *net.TCPConn, secure *tls.Config) {
 	<-h.port.strangers
 	switch {
 	case plain:
-		_ = conn.SetKeepAliveConfig(bootserver.KeepAlive())
+		bootserver.Tune(conn)
 		select {
 		case h.port.plain <- conn:
 			return

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -38,7 +39,10 @@ type Classroom struct {
 	Client  *api.Client
 	Head    *Process
 
-	pcs []*PC
+	pcs     []*PC
+	hosts   []*Host
+	cables  int
+	sockets []net.PacketConn
 }
 
 // New builds an empty classroom whose head is the given nightgrid program.
@@ -50,7 +54,7 @@ func New(program string) (*Classroom, error) {
 	c := &Classroom{Host: host, Program: program}
 	if c.Dir, err = os.MkdirTemp("", "nightgrid-lab-"); err == nil {
 		c.Client = api.NewClient(c.State())
-		err = errors.Join(os.Chmod(c.Dir, 0o755), c.AddSwitch(Switch), c.AddAddress(Switch, netip.MustParsePrefix(HeadAddress+"/24")))
+		err = errors.Join(os.Chmod(c.Dir, 0o755), c.AddSwitch(Switch), c.AddAddress(Switch, netip.MustParsePrefix(HeadAddress+"/24")), c.answerSolicitations())
 	}
 	if err != nil {
 		return nil, errors.Join(err, c.Close())
@@ -80,7 +84,11 @@ func OwnNetwork(more ...string) []string {
 }
 
 // Serial is a config that puts the PCs' consoles into their logs.
-const Serial = "[boot]\nkernel_arguments = 'console=ttyS0,115200'\n"
+const Serial = "[boot]\nkernel_arguments = 'console=ttyAMA0 console=ttyS0,115200'\n"
+
+// Alone is a config that spares a head the wait for other DHCP servers' answers.
+// It ends inside the table of the network.
+const Alone = "[[network]]\ninterface = '" + Switch + "'\nbeside_other_dhcp = true\n"
 
 // StartHead runs `nightgrid serve` and waits until it answers.
 func (c *Classroom) StartHead(ctx context.Context, config string, options ...string) error {
@@ -159,9 +167,15 @@ func (c *Classroom) Join(ctx context.Context, name string, options ...string) (*
 }
 
 // Close ends everything and deletes Dir.
-func (c *Classroom) Close() error {
+func (c *Classroom) Close() (err error) {
+	for _, socket := range c.sockets {
+		socket.Close()
+	}
 	for _, pc := range c.pcs {
 		pc.remove()
 	}
-	return errors.Join(c.Host.Close(), os.RemoveAll(c.Dir))
+	for _, host := range c.hosts {
+		err = errors.Join(err, host.Close())
+	}
+	return errors.Join(err, c.Host.Close(), os.RemoveAll(c.Dir))
 }

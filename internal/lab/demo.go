@@ -63,7 +63,7 @@ func (d Demo) boot(ctx context.Context, room *Classroom) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("%v have passed", patience))
 	defer cancel()
 	fmt.Fprintf(d.Progress, "Starting a head on a private network, and PCs without disks: %d.\n", d.Nodes)
-	if err := room.StartHead(ctx, Serial, OwnNetwork("--enrol", "1h")...); err != nil {
+	if err := room.StartHead(ctx, Serial+Alone, OwnNetwork("--enrol", "1h")...); err != nil {
 		return err
 	}
 	if !Accelerated() {

@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 
 	"github.com/vishvananda/netlink"
 
 	"nightgrid/internal/mac"
 	"nightgrid/internal/quantity"
+	"nightgrid/internal/wire"
 )
 
 // Model is what a PC is made of.
@@ -20,6 +22,9 @@ type Model struct {
 	Card     string         // QEMU's name; default: the firmware's usual one
 	CPUs     int            // default 1
 	Memory   quantity.Bytes // default 1 GiB
+	MAC      mac.Address    // default: 52:54:00:00:00:NN
+	Switch   string         // default: the head's
+	Loss     float64        // the share of frames that its cable drops
 	Extra    []string       // further options for QEMU
 }
 
@@ -27,37 +32,34 @@ type Model struct {
 type PC struct {
 	Model
 	Name string
-	MAC  mac.Address
 
 	room  *Classroom
 	cable *netlink.Tuntap
+	end   *os.File // the PC's end of the cable
 	qemu  *Process
 }
 
 // AddPC plugs in a PC that is switched off.
 func (c *Classroom) AddPC(model Model) (*PC, error) {
 	number := len(c.pcs) + 1
-	pc := &PC{Model: model, Name: "pc" + strconv.Itoa(number), MAC: mac.Address{0x52, 0x54, 0, 0, 0, byte(number)}, room: c}
+	model.MAC, model.Switch = cmp.Or(model.MAC, mac.Address{0x52, 0x54, 0, 0, 0, byte(number)}), cmp.Or(model.Switch, Switch)
+	pc := &PC{Model: model, Name: "pc" + strconv.Itoa(number), room: c}
 	pc.cable = &netlink.Tuntap{LinkAttrs: netlink.LinkAttrs{Name: pc.Name}, Mode: netlink.TUNTAP_MODE_TAP, Flags: netlink.TUNTAP_NO_PI, NonPersist: true, Queues: 1}
 	c.pcs = append(c.pcs, pc)
 	if err := c.Do(func() error { return errors.Join(netlink.LinkAdd(pc.cable), netlink.LinkSetUp(pc.cable)) }); err != nil {
 		return nil, fmt.Errorf("make a virtual cable: %w; check that /dev/net/tun exists", err)
 	}
-	return pc, errors.Join(pc.Plug(Switch), model.Firmware.prepare(pc.file("nvram")))
+	var err error
+	if pc.end = pc.cable.Fds[0]; model.Loss > 0 {
+		pc.end, err = lossy(pc.end, model.Loss)
+	}
+	return pc, errors.Join(err, pc.Plug(), model.Firmware.prepare(pc.file("nvram")))
 }
 
 func (pc *PC) file(kind string) string { return pc.room.Path(pc.Name + "." + kind) }
 
-// Plug connects the PC's cable to a switch.
-func (pc *PC) Plug(bridge string) error {
-	return pc.room.Do(func() error {
-		master, err := netlink.LinkByName(bridge)
-		if err != nil {
-			return err
-		}
-		return netlink.LinkSetMaster(pc.cable, master)
-	})
-}
+// Plug connects the PC's cable to its switch.
+func (pc *PC) Plug() error { return pc.room.plug(pc.cable, pc.Switch) }
 
 // Unplug makes the PC's packets go nowhere.
 func (pc *PC) Unplug() error {
@@ -78,13 +80,18 @@ func (pc *PC) Traffic() (bytes uint64, err error) {
 
 // PowerOn starts the PC, and does not wait for it to boot.
 func (pc *PC) PowerOn() (err error) {
-	args := append(pc.Firmware.options(pc.file("nvram")),
-		"-nodefaults", "-display", "none", "-smp", strconv.Itoa(cmp.Or(pc.CPUs, 1)), "-m", fmt.Sprintf("%dB", int64(cmp.Or(pc.Memory, quantity.GiB))),
-		"-chardev", "file,id=console,append=on,path="+pc.file("console.log"), "-serial", "chardev:console",
-		"-netdev", "tap,id=cable,fd=3", "-device", pc.Firmware.card(pc.Card)+",netdev=cable,bootindex=1,mac="+pc.MAC.String(),
-	)
-	cmd := exec.Command(emulator, append(args, pc.Extra...)...) //nolint:noctx // the Host ends its processes
-	cmd.ExtraFiles = pc.cable.Fds
+	cable, card := "tap", cmp.Or(pc.Card, pc.Firmware.card())+",netdev=cable,mac="+pc.MAC.String()
+	if pc.Loss > 0 {
+		cable = "socket"
+	}
+	args := append(pc.Firmware.command(pc.file("nvram")), "-nodefaults", "-display", "none",
+		"-chardev", "file,id=console,append=on,path="+pc.file("console.log"), "-serial", "chardev:console", "-netdev", cable+",id=cable,fd=3")
+	if pc.Firmware != Pi3 {
+		card += ",bootindex=1"
+		args = append(args, "-smp", strconv.Itoa(cmp.Or(pc.CPUs, 1)), "-m", fmt.Sprintf("%dB", int64(cmp.Or(pc.Memory, quantity.GiB))))
+	}
+	cmd := exec.Command(args[0], slices.Concat(args[1:], []string{"-device", card}, pc.Extra)...) //nolint:noctx // the Host ends its processes
+	cmd.ExtraFiles = []*os.File{pc.end}
 	if pc.qemu, err = pc.room.StartLogged(cmd, pc.file("qemu.log")); err != nil {
 		return fmt.Errorf("start QEMU: %w; %s", err, installHint)
 	}
@@ -120,7 +127,5 @@ func (pc *PC) Console() string {
 
 func (pc *PC) remove() {
 	pc.CutPower()
-	for _, end := range pc.cable.Fds {
-		end.Close()
-	}
+	wire.CloseAll(append(pc.cable.Fds, pc.end)...)
 }

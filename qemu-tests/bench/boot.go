@@ -63,7 +63,7 @@ func (b bench) boot() {
 func (b bench) bootOurs(first, known *bootFigures) {
 	room, done := b.room()
 	defer done()
-	must(room.StartHead(b.ctx, lab.Serial, lab.OwnNetwork("--enrol", "1h")...))
+	must(room.StartHead(b.ctx, lab.Serial+lab.Alone, lab.OwnNetwork("--enrol", "1h")...))
 	pc := benchPC(room)
 	for _, figures := range []*bootFigures{first, known} {
 		figures.timeBoot(pc, func() quantity.Bytes {
@@ -130,5 +130,10 @@ func servePlainBoot(args []string) {
 	get(network.Attach())
 	must(server.Listen(context.Background()))
 	server.Serve()
-	must(http.Serve(get(net.ListenTCP("tcp", &net.TCPAddr{Port: 7170})), server)) //nolint:gosec // one PC, in a private network
+	web := http.Server{Addr: ":7170", Handler: server, ReadHeaderTimeout: time.Minute, ConnState: func(conn net.Conn, state http.ConnState) {
+		if tcp, ok := conn.(*net.TCPConn); ok && state == http.StateNew {
+			bootserver.Tune(tcp)
+		}
+	}}
+	must(web.ListenAndServe())
 }

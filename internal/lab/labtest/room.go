@@ -14,7 +14,7 @@ import (
 )
 
 // patience bounds every wait. Emulated PCs that share two cores are slow.
-const patience = 5 * time.Minute
+const patience = 8 * time.Minute
 
 // Room is a classroom whose failures end the test.
 type Room struct {
