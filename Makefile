@@ -11,7 +11,7 @@ TEST := go test -exec '$(SUDO) env RAPID_SEED=$(SEED) RAPID_NOFAILFILE=true NIGH
 
 DEMO_NEEDS := qemu-system-x86 ovmf ipxe-qemu mmdebstrap debian-archive-keyring
 QUICK_NEEDS := gcc libc6-dev python3 util-linux
-TEST_NEEDS := $(DEMO_NEEDS) ncbi-blast+ cpio qemu-system-arm qemu-efi-aarch64 dnsmasq-base isc-dhcp-relay nftables ethtool mtools
+TEST_NEEDS := $(DEMO_NEEDS) ncbi-blast+ cpio qemu-system-arm qemu-efi-aarch64 dnsmasq-base isc-dhcp-relay nftables ethtool mtools e2fsprogs
 BENCH_NEEDS := $(DEMO_NEEDS) busybox-static slurmctld slurmd slurm-client munge dnsmasq-base kea-dhcp4-server nbd-server e2fsprogs
 
 .PHONY: build demo test lint quick-test vm-test fuzz bench install
@@ -19,6 +19,7 @@ BENCH_NEEDS := $(DEMO_NEEDS) busybox-static slurmctld slurmd slurm-client munge 
 build:
 	$(STATIC) -o bin/ ./cmd/...
 	GOARCH=$(OTHER_ARCH) $(STATIC) -o bin/nightgrid-agent-$(OTHER_ARCH) ./cmd/nightgrid-agent
+	GOOS=windows GOARCH=amd64 $(STATIC) -o bin/ ./cmd/nightgrid-desktop
 
 demo: build
 	@scripts/need $(DEMO_NEEDS)
@@ -31,6 +32,8 @@ lint: $(LINT)
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
 	go vet ./...
 	$(LINT) run
+	GOOS=windows go vet ./cmd/nightgrid-desktop ./internal/desktop
+	GOOS=windows $(LINT) run ./cmd/nightgrid-desktop ./internal/desktop
 
 $(LINT):
 	GOBIN=$(CURDIR)/.tools go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
@@ -45,7 +48,7 @@ quick-test:
 
 vm-test: build
 	@scripts/need $(TEST_NEEDS)
-	$(STATIC) -o .tools/programs/static/ ./qemu-tests/criuprobe
+	$(STATIC) -o .tools/programs/static/ ./qemu-tests/criuprobe ./qemu-tests/faulty
 	cp bin/nightgrid* .tools/programs/static/
 	$(SAY_SUDO)
 	$(TEST) -count 1 -timeout 22m ./qemu-tests $(ARGS)

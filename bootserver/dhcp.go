@@ -204,7 +204,7 @@ func (s *Server) offerBootFile(network *Network, request, reply *dhcpv4.DHCPv4) 
 		return false
 	}
 	client, err := identify(request)
-	if client.Proxied = network.IsProxy(); err == nil {
+	if client.Proxied, client.Relayed = network.IsProxy(), isSet(request.GatewayIPAddr); err == nil {
 		err = s.Policy.Admit(client)
 	}
 	if err != nil {

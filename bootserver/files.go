@@ -127,7 +127,7 @@ func (s *Server) openInKit(client Client, file images.File, stage Stage) (*conte
 
 // commandLine restarts a machine whose kernel fails, and lets one driver serve every keyboard.
 func (s *Server) commandLine() string {
-	return strings.TrimSpace("quiet panic=10 oops=panic hid.ignore_special_drivers=1 " + s.KernelArguments)
+	return strings.TrimSpace("quiet panic=10 oops=panic hid.ignore_special_drivers=1 " + s.Policy.KernelArguments())
 }
 
 // Neither script ever stops at a prompt: a restart gives the disk its turn.

@@ -37,6 +37,7 @@ type Client struct {
 	Firmware Firmware
 	Arch     images.Arch
 	Proxied  bool // its address is another server's to give
+	Relayed  bool
 }
 
 const (

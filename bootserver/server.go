@@ -32,6 +32,7 @@ type Policy interface {
 	Kit(images.Arch) (*images.Kit, error)
 	// Initramfs gives the parts of an admitted machine's initramfs.
 	Initramfs(client Client, head netip.AddrPort) ([][]byte, error)
+	KernelArguments() string
 	Observe(Event)
 }
 
@@ -61,8 +62,7 @@ type Server struct {
 	Leases   *Leases
 	Policy   Policy
 	// Port is where ServeHTTP answers on each network's address.
-	Port            uint16
-	KernelArguments string
+	Port uint16
 
 	callers callers
 	closed  atomic.Bool

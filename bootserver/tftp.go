@@ -57,7 +57,11 @@ func (s *Server) sendTFTP(name string, to io.ReaderFrom, local netip.Addr) error
 	if !ok {
 		return fs.ErrInvalid
 	}
-	file, err := s.open(name, new(transfer.RemoteAddr()).AddrPort().Addr().Unmap(), local)
+	from := new(transfer.RemoteAddr()).AddrPort().Addr().Unmap()
+	if s.callers.at(from).Firmware == "" {
+		time.Sleep(probeWait) // a Pi's request can overtake our reading of its ARP
+	}
+	file, err := s.open(name, from, local)
 	if err != nil {
 		return fs.ErrNotExist // the text reaches the client, so it names no path
 	}

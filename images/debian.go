@@ -34,7 +34,7 @@ func bootstrap(ctx context.Context, arch Arch, root string, env []string, progre
 	if _, err := exec.LookPath("mmdebstrap"); err != nil {
 		return errors.New("fetching Debian's packages needs mmdebstrap; run `sudo apt install mmdebstrap debian-archive-keyring`, or bring a kit with `nightgrid kit import`")
 	}
-	options = append(options, "--quiet", "--mode=chrootless", "--variant=extract", "--skip=check/chrootless", "--architectures="+string(arch),
+	options = append(append([]string{"--quiet", "--mode=chrootless", "--variant=extract", "--skip=check/chrootless"}, options...), "--architectures="+string(arch),
 		"--components=main,non-free-firmware", `--aptopt=Acquire::IndexTargets::deb::DEP-11::DefaultEnabled "false"`, suite, root)
 	cmd := exec.CommandContext(ctx, "mmdebstrap", options...)
 	cmd.Env = append(append(os.Environ(), "LC_ALL=C"), env...)

@@ -27,6 +27,17 @@ func (c Cache) EnsureDebian(ctx context.Context, arch Arch, progress io.Writer) 
 	return c.System(ctx, debianName, arch, strings.Fields("bash dash coreutils hostname grep sed mawk findutils diffutils tar gzip xz-utils libc-bin libstdc++6 libgomp1 python3"), progress)
 }
 
+// Installed returns the directory of a Debian 13 that is really installed, with
+// systemd and a kernel, as a PC's own system is. It needs root.
+func (c Cache) Installed(ctx context.Context, progress io.Writer) (string, error) {
+	dir := c.systemDir("installed", Native)
+	return dir, c.ensure(dir, func(_, root string) error {
+		fmt.Fprintln(progress, "Installing Debian 13 for a virtual PC.")
+		return bootstrap(ctx, Native, root, nil, progress, "--mode=root", "--variant=apt",
+			"--include=systemd-sysv,udev,dbus,libpam-systemd,login,nbd-client,systemd-boot-efi,zstd,linux-image-"+string(Native))
+	})
+}
+
 // System returns the directory of a Debian 13 root with the packages and all
 // that they need, and fetches it first if the cache has none by that name.
 // None of the packages' scripts is run, so it suits any architecture.

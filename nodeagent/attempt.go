@@ -28,9 +28,10 @@ const (
 // attempt is one run of one task.
 type attempt struct {
 	link.Assignment
-	runner *runner
-	cores  []int
-	report *link.Report // guarded by runner.mu
+	runner  *runner
+	cores   []int
+	started time.Duration
+	report  *link.Report // guarded by runner.mu
 
 	ctx     context.Context //nolint:containedctx // ends when the attempt is abandoned or over
 	cancel  context.CancelFunc
@@ -42,7 +43,7 @@ type attempt struct {
 func newAttempt(r *runner, assignment link.Assignment) *attempt {
 	ctx, cancel := context.WithCancel(context.Background())
 	return &attempt{
-		Assignment: assignment, runner: r, ctx: ctx, cancel: cancel, stopped: make(chan job.Outcome, 1),
+		Assignment: assignment, runner: r, started: r.lease.running(), ctx: ctx, cancel: cancel, stopped: make(chan job.Outcome, 1),
 		files: r.uplink.fileClient(link.Open{Purpose: link.Files, Attempt: assignment.Attempt}),
 	}
 }

@@ -66,7 +66,7 @@ func (n *node) converse(ctx context.Context, token link.Token) (welcomed bool, e
 	defer n.uplink.set(nil)
 
 	heard := make(chan error, 1)
-	go func() { heard <- n.listen(control) }()
+	go func() { heard <- n.listen(ctx, control) }()
 	return true, n.talk(ctx, control, heard)
 }
 
@@ -87,11 +87,12 @@ func (n *node) greet(control net.Conn) error {
 	}
 	n.runner.welcome(welcome)
 	n.lease.renew(sent)
+	n.departure.obey(welcome.Orders, sent)
 	n.log.Info("joined", "name", n.identity.name, "cpus", n.hardware.CPUs, "memory", n.hardware.Memory)
 	return nil
 }
 
-func (n *node) listen(control net.Conn) error {
+func (n *node) listen(ctx context.Context, control net.Conn) error {
 	messages := bufio.NewReader(control)
 	for {
 		if err := control.SetReadDeadline(time.Now().Add(silenceLimit)); err != nil {
@@ -103,7 +104,9 @@ func (n *node) listen(control net.Conn) error {
 		}
 		if message.Beat != 0 {
 			n.lease.renew(message.Beat)
+			n.departure.obey(message.Orders, message.Beat)
 		}
+		n.wake(ctx, message.Wake)
 		n.runner.obey(message)
 	}
 }
@@ -138,7 +141,7 @@ func (n *node) talk(ctx context.Context, control net.Conn, heard <-chan error) e
 func (n *node) leave(ctx context.Context, control net.Conn, heard <-chan error) error {
 	n.runner.shutDown()
 	n.log.Info("leaving", "cause", context.Cause(ctx))
-	err := wire.Send(control, link.FromNode{Reports: n.runner.reports(true), Log: n.lines.take(), Leaving: true}, nil)
+	err := wire.Send(control, link.FromNode{Reports: n.runner.reports(true), Log: n.lines.take(), Leaving: n.departure.farewell(context.Cause(ctx))}, nil)
 	select {
 	case <-heard: //nolint:errcheck // the head hangs up in answer
 	case <-time.After(link.Heartbeat):

@@ -25,16 +25,19 @@ const joinPatience = 20 * time.Second
 
 // node is the link process.
 type node struct {
-	options  Options
-	log      *slog.Logger
-	lines    *logLines
-	hardware link.Hardware
-	identity identity
-	uplink   *uplink
-	runner   *runner
-	lease    *lease
-	alive    func()
+	options   Options
+	log       *slog.Logger
+	lines     *logLines
+	hardware  link.Hardware
+	identity  identity
+	uplink    *uplink
+	runner    *runner
+	lease     *lease
+	departure *departure
+	pulse     func(pulse)
 
+	card        string
+	wakes       bool
 	networkWait time.Duration
 }
 
@@ -51,18 +54,19 @@ func runLinkProcess() error {
 	ctx, stop := signal.NotifyContext(context.Background(), unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT)
 	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
 	defer stop()
+	ctx, dismiss := context.WithCancelCause(ctx)
 	go func() {
-		_, _ = control.Read(make([]byte, 1))
-		stop()
+		walkIn, _, _ := wire.Receive[bool](control)
+		dismiss(map[bool]error{true: errWalkIn}[walkIn])
 	}()
 	n := &node{options: options, lines: &logLines{}, uplink: newUplink()}
 	n.log = n.lines.logger(os.Stderr)
-	n.alive = func() { _ = wire.Send(control, pulse{}, nil) }
+	n.pulse = func(p pulse) { _ = wire.Send(control, p, nil) } // the supervisor may be gone
 	last := pulse{Ended: true}
-	if err := n.run(ctx); err != nil && ctx.Err() == nil {
+	if err := n.run(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, errDismissed) {
 		last.Failure = err.Error()
 	}
-	_ = wire.Send(control, last, nil) // the supervisor may be gone
+	n.pulse(last)
 	return nil
 }
 
@@ -87,7 +91,7 @@ func (n *node) run(ctx context.Context) error {
 		}
 	}
 	n.hardware = system.Inventory()
-	n.hardware.Drivers, n.hardware.NoLimits = drivers, n.options.NoLimits
+	n.hardware.Drivers, n.hardware.NoLimits, n.hardware.Wakes = drivers, n.options.NoLimits, n.wakes
 	n.hardware.CPUs, n.hardware.Memory = cmp.Or(n.options.CPUs, n.hardware.CPUs), cmp.Or(n.options.Memory, n.hardware.Memory)
 	// Before enrolment, so that a machine that will not do does not use up the token.
 	tree, err := cgroup.Open(!n.options.NoLimits, n.hardware.Memory)
@@ -102,8 +106,11 @@ func (n *node) run(ctx context.Context) error {
 	n.lease = newLease(tree, n.log)
 	n.runner = newRunner(n, tree)
 	defer n.runner.shutDown()
+	n.departure = newDeparture(ctx, n, fail)
 	return n.stayLinked(ctx, token)
 }
+
+func (n *node) alive() { n.pulse(pulse{}) }
 
 func (n *node) booted() bool { return len(n.options.BootMAC) > 0 }
 
@@ -122,12 +129,13 @@ func (n *node) bringUp(ctx, search context.Context, fail context.CancelCauseFunc
 	if err != nil {
 		return nil, err
 	}
-	drivers.Load("fuse") // a site's own kernel may not have it built in
+	// A site's own kernel may lack FUSE, and a keyboard may be plugged in later.
+	drivers.Load("fuse", "evdev", "usbhid", "hid_generic")
 	network, err := system.Connect(search, n.log, n.options.BootMAC, drivers)
 	if err != nil {
 		return nil, err
 	}
-	n.networkWait = network.Waited
+	n.networkWait, n.card, n.wakes = network.Waited, network.Card(), network.ArmWakeOnLAN()
 	go func() { fail(network.Renew(ctx)) }()
 	if err := n.serveNames(ctx); err != nil {
 		return nil, err

@@ -14,35 +14,108 @@ import (
 	"nightgrid/nodeagent/system"
 )
 
-// showFailureFor is long enough to read the screen, or to photograph it.
-const showFailureFor = 15 * time.Second
+const (
+	// showFailureFor is long enough to read the screen, or to photograph it.
+	showFailureFor = 15 * time.Second
+	guardEvery     = 200 * time.Millisecond
+	// walkInPatience is for the head to hear of it, or the PC would boot from there again.
+	walkInPatience = 1500 * time.Millisecond
+)
+
+// guard is PID 1's part: it gives the PC back, whatever else has failed. It
+// waits for nothing that a job, the head or the network could hold up.
+type guard struct {
+	deadline time.Time // zero: none
+	then     link.Exit
+	final    bool // no orders count any more
+	notice   string
+}
 
 // RunPID1 is the main function of a booted machine. It ends only by restarting
-// the machine, which gives the local disk its turn.
+// the machine, which gives the local disk its turn, or by switching it off.
 func RunPID1() error {
-	if err := boot(); err != nil {
-		fmt.Fprintf(os.Stderr, "\nnightgrid: %v\nnightgrid: restarting in %v\n", err, showFailureFor)
-		time.Sleep(showFailureFor)
+	ctx, dismiss := context.WithCancelCause(context.Background())
+	defer dismiss(nil)
+	orders, ended := make(chan link.Orders), make(chan error, 1)
+	ticket, err := boot()
+	if err != nil {
+		ended <- err
+	} else {
+		go func() {
+			options := Options{Token: ticket.Token, BootMAC: ticket.MAC, GiveUp: ticket.GiveUp}
+			_, err := supervise(ctx, options, os.Stderr, func(o link.Orders) { orders <- o })
+			ended <- err
+		}()
+	}
+	var g guard
+	var watchdog system.Watchdog
+	keys := system.NewKeys()
+	g.obey(ticket.Orders)
+	for ticks := time.NewTicker(guardEvery); g.deadline.IsZero() || time.Now().Before(g.deadline); {
+		select {
+		case <-ticks.C:
+			watchdog.Feed()
+			keys.Scan()
+		case o := <-orders:
+			g.obey(o)
+		case <-keys.Pressed:
+			dismiss(errWalkIn)
+			g.leaveWithin(walkInPatience, link.Restart)
+		case err := <-ended:
+			g.linkEnded(err)
+		}
 	}
 	// No sync and no unmount: there is no disk, and either could wait for ever.
+	if g.then == link.PowerOff {
+		watchdog.Disarm()
+		return unix.Reboot(unix.LINUX_REBOOT_CMD_POWER_OFF)
+	}
 	return unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART)
 }
 
-func boot() error {
+func (g *guard) obey(orders link.Orders) {
+	if g.final {
+		return
+	}
+	if g.deadline, g.then = (time.Time{}), orders.Then; orders.Left != 0 && orders.Then != link.Stay {
+		// An order to go at once still leaves time for a farewell.
+		g.deadline = time.Now().Add(max(orders.Left, farewellTime))
+	}
+	if orders.Notice != g.notice {
+		g.notice = orders.Notice
+		go system.Show(orders.Notice)
+	}
+}
+
+func (g *guard) leaveWithin(span time.Duration, then link.Exit) {
+	if deadline := time.Now().Add(span); g.deadline.IsZero() || deadline.Before(g.deadline) {
+		g.deadline = deadline
+	}
+	g.then, g.final = then, true
+}
+
+func (g *guard) linkEnded(err error) {
+	if err == nil || g.final {
+		g.leaveWithin(0, g.then)
+		return
+	}
+	go fmt.Fprintf(os.Stderr, "\nnightgrid: %v\nnightgrid: restarting in %v\n", err, showFailureFor)
+	g.leaveWithin(showFailureFor, link.Restart)
+}
+
+func boot() (ticket link.Ticket, err error) {
 	if err := system.Mount(); err != nil {
-		return err
+		return ticket, err
 	}
 	go reap()
 	encoded, err := os.ReadFile(link.TicketFile)
 	if err != nil {
-		return errors.New("the initramfs holds no ticket; boot this machine from a head")
+		return ticket, errors.New("the initramfs holds no ticket; boot this machine from a head")
 	}
-	ticket, err := wire.Unmarshal[link.Ticket](encoded)
-	if err != nil {
-		return fmt.Errorf("read the ticket: %w", err)
+	if ticket, err = wire.Unmarshal[link.Ticket](encoded); err != nil {
+		return ticket, fmt.Errorf("read the ticket: %w", err)
 	}
-	_, err = supervise(context.Background(), Options{Token: ticket.Token, BootMAC: ticket.MAC, GiveUp: ticket.GiveUp}, os.Stderr)
-	return err
+	return ticket, nil
 }
 
 func reap() {

@@ -14,7 +14,7 @@ import (
 
 // shutdownPatience bounds the wait for killed jobs. One that is blocked on the
 // image while the head is away dies only with the link process.
-const shutdownPatience = 3 * time.Second
+const shutdownPatience = time.Second
 
 // runner holds the node's attempts from assignment until the head has
 // acknowledged their ends.
@@ -118,6 +118,19 @@ func (r *runner) reports(all bool) (reports []link.Report) {
 		}
 	}
 	return reports
+}
+
+// evict warns every running attempt, and counts them.
+func (r *runner) evict() (running int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, a := range r.attempts {
+		if a.report == nil {
+			running++
+			a.stop(job.Outcome{State: job.Lost, Reason: "its room was needed", EvictedAfter: r.lease.running() - a.started})
+		}
+	}
+	return running
 }
 
 // shutDown kills every running attempt. Results that are in are kept.

@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"nightgrid/internal/job"
+	"nightgrid/internal/link"
 	"nightgrid/internal/quantity"
 	"nightgrid/internal/wire"
 	"nightgrid/nodeagent/sandbox"
@@ -51,6 +52,7 @@ type Options struct {
 type pulse struct {
 	Ended   bool
 	Failure string
+	Orders  *link.Orders
 }
 
 // Part returns the main function for a process that the agent started under
@@ -72,7 +74,7 @@ func Join(ctx context.Context, options Options, log io.Writer) error {
 	if os.Geteuid() != 0 {
 		return errors.New("the agent needs root to build jobs' sandboxes; run it with sudo")
 	}
-	process, err := supervise(ctx, options, log)
+	process, err := supervise(ctx, options, log, func(link.Orders) {})
 	if process != nil {
 		_ = process.Wait() // err has the cause
 	}
@@ -82,7 +84,7 @@ func Join(ctx context.Context, options Options, log io.Writer) error {
 // supervise runs the link process until that ends or hangs, and does not wait
 // for its exit. All of the node's other processes and mounts are in that one's
 // namespaces, and so end with it.
-func supervise(ctx context.Context, options Options, log io.Writer) (*exec.Cmd, error) {
+func supervise(ctx context.Context, options Options, log io.Writer, obey func(link.Orders)) (*exec.Cmd, error) {
 	// A mount can be bound only within its namespace, so not /proc/self/exe.
 	program, err := os.Executable()
 	if err != nil {
@@ -106,8 +108,10 @@ func supervise(ctx context.Context, options Options, log io.Writer) (*exec.Cmd, 
 	if err := wire.Send(control, options, nil); err != nil {
 		return process, err
 	}
-	// The link process leaves when it reads the end, also if this one is killed.
-	defer context.AfterFunc(ctx, func() { _ = control.CloseWrite() })()
+	// The link process leaves when it reads this, or the end if this process is killed.
+	defer context.AfterFunc(ctx, func() {
+		_ = wire.Send(control, errors.Is(context.Cause(ctx), errWalkIn), nil)
+	})()
 	for {
 		_ = control.SetReadDeadline(time.Now().Add(hungAfter))
 		switch last, _, err := wire.Receive[pulse](control); {
@@ -119,6 +123,8 @@ func supervise(ctx context.Context, options Options, log io.Writer) (*exec.Cmd, 
 			return process, errors.New(last.Failure)
 		case last.Ended:
 			return process, nil
+		case last.Orders != nil:
+			obey(*last.Orders)
 		}
 	}
 }

@@ -55,7 +55,7 @@ func TestMixedRoom(t *testing.T) {
 	t.Parallel()
 	r := withARM(t)
 	alice := r.AddUser("alice")
-	r.Serve(lab.Serial+lab.Alone, lab.OwnNetwork("--enrol", "1h")...)
+	r.Serve("[boot]\nkernel_arguments = 'console=ttyAMA0'\n"+lab.Alone, lab.OwnNetwork("--enrol", "1h")...)
 	r.Node(r.Boot(lab.Model{Firmware: lab.ARM64}), api.Ready)
 	labtest.Equal(r, "a job with only arm64 nodes", alice.Run("run", "sh", "-c", "uname -m; whoami > mine"), "aarch64\n")
 	labtest.Equal(r, "its file", alice.Read("mine"), "alice\n")

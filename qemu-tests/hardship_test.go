@@ -25,9 +25,9 @@ func TestEarlyPCWithAWrongClockAndABlockedPort(t *testing.T) {
 	r := newRoom(t)
 	pc := r.Boot(lab.Model{Firmware: lab.UEFI, Extra: []string{"-rtc", "base=2009-01-01T00:00:00"}})
 	untilShown(r, pc, "Start PXE over IPv4", 1)
-	r.Serve(lab.Serial, lab.OwnNetwork("--enrol", "1h")...)
+	r.Serve("[boot]\nkernel_arguments = 'console=ttyS0,115200 loglevel=6'\n", lab.OwnNetwork("--enrol", "1h")...)
 	// The link flaps when Linux takes the card over from the firmware.
-	untilShown(r, pc, "EFI stub", 1)
+	untilShown(r, pc, "Linux version", 1)
 	r.Must(pc.Unplug())
 	<-time.After(30 * time.Second)
 	r.Must(pc.Plug())

@@ -16,7 +16,7 @@ import (
 var programs string
 
 func TestMain(m *testing.M) {
-	labtest.Main(m, labtest.Static, &programs, "nightgrid/cmd/...", "nightgrid/qemu-tests/criuprobe")
+	labtest.Main(m, labtest.Static, &programs, "nightgrid/cmd/...", "nightgrid/qemu-tests/criuprobe", "nightgrid/qemu-tests/faulty")
 }
 
 // newRoom fetches the kit first, since a classroom has no way out.
@@ -45,7 +45,7 @@ func runsAJob(r labtest.Room, pc *lab.PC, options ...string) api.Node {
 	return node
 }
 
-func kitFor(t *testing.T, arch images.Arch) *images.Kit {
+func kitFor(t testing.TB, arch images.Arch) *images.Kit {
 	t.Helper()
 	kit, err := images.DefaultCache().Ensure(t.Context(), arch, os.Stderr)
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/insomniacslk/dhcp/dhcpv4"
 	"github.com/insomniacslk/dhcp/dhcpv4/nclient4"
@@ -40,7 +41,7 @@ func (p rom) fetch(r labtest.Room) map[string][]byte {
 	var address net.IP
 	var server net.IP
 	r.Must(host.Do(func() error {
-		client, err := nclient4.New(lab.Switch, nclient4.WithRetry(1))
+		client, err := nclient4.New(lab.Switch, nclient4.WithTimeout(500*time.Millisecond), nclient4.WithRetry(3))
 		if err != nil {
 			return err
 		}

@@ -53,6 +53,8 @@ type Task struct {
 	Started  time.Time      `cbor:"7,keyasint,omitzero"`
 	Ended    time.Time      `cbor:"8,keyasint,omitzero"`
 	Stopping bool           `cbor:"9,keyasint,omitempty"` // cancelled, and its node has not yet confirmed
+	// Outlasts is the least that it takes, learnt by being evicted.
+	Outlasts time.Duration `cbor:"10,keyasint,omitempty"`
 }
 
 // Task gives the record of any task of the job, stored or not.

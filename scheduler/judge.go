@@ -22,7 +22,10 @@ func (q *Queue) Judge(attempt job.Attempt, outcome job.Outcome, nodes []Node) En
 			end.again(fmt.Sprintf("it ran out of memory at %v and gets %v", task.Memory, end.Needs))
 		}
 	case outcome.State != job.Held && !outcome.State.Final():
-		end.again(outcome.Reason)
+		if end.again(outcome.Reason); j.Spec.Time == 0 {
+			// A window that is hardly longer would only throw the work away again.
+			end.Outlasts = outcome.EvictedAfter * 5 / 4
+		}
 	}
 	return end
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"nightgrid/internal/job"
 	"nightgrid/internal/quantity"
@@ -15,7 +16,19 @@ type Node struct {
 	Resources
 	Room  job.RoomName
 	Lacks []job.Image // that it cannot run
+	// Left is how long a job may run before the room is needed. Zero is no limit.
+	Left time.Duration
 }
+
+func (n Node) suits(spec *job.Spec) bool {
+	return spec.CPUs <= n.CPUs && spec.Memory <= n.Memory && n.isOfKind(spec) && n.lasts(spec.Time)
+}
+
+func (n Node) isOfKind(spec *job.Spec) bool {
+	return (spec.Room == "" || spec.Room == n.Room) && !slices.Contains(n.Lacks, spec.Image)
+}
+
+func (n Node) lasts(span time.Duration) bool { return n.Left == 0 || span <= n.Left }
 
 // vacancy is what is left of a node during one round of placement.
 type vacancy struct {
@@ -24,60 +37,96 @@ type vacancy struct {
 	reserved bool
 }
 
+// round is one pass over the waiting jobs.
+type round struct {
+	nodes     []Node
+	vacancies []vacancy
+	asleep    []Node
+	starts    []Start
+	woken     []job.NodeName
+}
+
 // Place chooses the attempts to start on the nodes that take work now.
 //
 // Jobs are served in the order they came. The first one that must wait keeps
 // younger jobs off one node that suits it, so it cannot starve, and the other
 // nodes stay in use.
-func (q *Queue) Place(nodes []Node) []Start {
-	vacancies := make([]vacancy, len(nodes))
-	for i, node := range nodes {
-		used := q.Used(node.Name)
-		vacancies[i] = vacancy{Node: node, free: Resources{node.CPUs - used.CPUs, node.Memory - used.Memory}}
-	}
-	var starts []Start
-	for _, id := range q.waiting {
-		if !slices.ContainsFunc(vacancies, func(v vacancy) bool { return !v.reserved && v.free.CPUs > 0 }) {
-			break
-		}
-		starts = placeJob(q.jobs[id], vacancies, starts, largestMemory(nodes, q.jobs[id].Spec))
-	}
-	return starts
+func (q *Queue) Place(nodes []Node) []Start { return q.fill(nodes, nil, q.waiting).starts }
+
+// Wake chooses as few of the sleeping nodes, in their order, as give the
+// waiting jobs room. Nodes that are on their way count as awake.
+func (q *Queue) Wake(awake, asleep []Node) []job.NodeName {
+	const lookAhead = 10_000
+	return q.fill(awake, slices.Clone(asleep), q.waiting[:min(len(q.waiting), lookAhead)]).woken
 }
 
-func placeJob(j *Job, vacancies []vacancy, starts []Start, largest quantity.Bytes) []Start {
-	running := j.Count(job.Running)
+func (q *Queue) fill(nodes, asleep []Node, waiting []job.ID) *round {
+	r := &round{nodes: slices.Concat(nodes, asleep), vacancies: make([]vacancy, len(nodes)), asleep: asleep}
+	for i, node := range nodes {
+		used := q.Used(node.Name)
+		r.vacancies[i] = vacancy{Node: node, free: Resources{node.CPUs - used.CPUs, node.Memory - used.Memory}}
+	}
+	for _, id := range waiting {
+		if len(r.asleep) == 0 && !slices.ContainsFunc(r.vacancies, func(v vacancy) bool { return !v.reserved && v.free.CPUs > 0 }) {
+			break
+		}
+		r.place(q.jobs[id])
+	}
+	return r
+}
+
+func (r *round) place(j *Job) {
+	running, largest := j.Count(job.Running), largestMemory(r.nodes, j.Spec)
 	for number := range j.pending() {
 		if j.Array.Limit > 0 && running >= j.Array.Limit {
-			break
+			return
 		}
 		task := j.Task(number)
-		best, memory, fits := choose(vacancies, j.Spec, min(task.Needs, largest))
-		if !fits {
-			if best != nil {
-				best.reserved = true
-			}
-			break
+		task.Needs = min(task.Needs, largest)
+		best, memory, fits := r.choose(j.Spec, task)
+		if !fits && r.wake(j.Spec, task) {
+			best, memory, fits = r.choose(j.Spec, task)
 		}
-		best.free.CPUs -= j.Spec.CPUs
-		best.free.Memory -= memory
-		running++
-		starts = append(starts, Start{job.Attempt{Job: j.ID, Task: number, Number: task.Attempts + 1}, best.Name, memory})
+		switch {
+		case fits:
+			best.free.CPUs -= j.Spec.CPUs
+			best.free.Memory -= memory
+			running++
+			r.starts = append(r.starts, Start{job.Attempt{Job: j.ID, Task: number, Number: task.Attempts + 1}, best.Name, memory})
+		case best != nil:
+			best.reserved = true
+			return
+		case task.Outlasts == 0: // or else the array's other tasks may still fit
+			return
+		}
 	}
-	return starts
+}
+
+func (n Node) takes(spec *job.Spec, task Task) bool {
+	return n.suits(spec) && task.Needs <= n.Memory && n.lasts(task.Outlasts)
+}
+
+func (r *round) wake(spec *job.Spec, task Task) bool {
+	at := slices.IndexFunc(r.asleep, func(n Node) bool { return n.takes(spec, task) })
+	if at >= 0 {
+		node := r.asleep[at]
+		r.vacancies, r.woken = append(r.vacancies, vacancy{Node: node, free: node.Resources}), append(r.woken, node.Name)
+		r.asleep = slices.Delete(r.asleep, at, at+1)
+	}
+	return at >= 0
 }
 
 // choose prefers a node where the task fits now, then the emptiest, so that
 // jobs share a node's caches and network only when they must.
-func choose(vacancies []vacancy, spec *job.Spec, needs quantity.Bytes) (best *vacancy, memory quantity.Bytes, fits bool) {
-	for i := range vacancies {
-		v := &vacancies[i]
-		if v.reserved || !v.suits(spec) || needs > v.Memory {
+func (r *round) choose(spec *job.Spec, task Task) (best *vacancy, memory quantity.Bytes, fits bool) {
+	for i := range r.vacancies {
+		v := &r.vacancies[i]
+		if v.reserved || !v.takes(spec, task) {
 			continue
 		}
 		grant := spec.Memory
 		if grant == 0 {
-			grant = max(needs, v.Memory/quantity.Bytes(v.CPUs)*quantity.Bytes(spec.CPUs))
+			grant = max(task.Needs, v.Memory/quantity.Bytes(v.CPUs)*quantity.Bytes(spec.CPUs))
 		}
 		fitsHere := spec.CPUs <= v.free.CPUs && grant <= v.free.Memory
 		if best == nil || fitsHere && !fits || fitsHere == fits && v.free.CPUs > best.free.CPUs {
@@ -85,14 +134,6 @@ func choose(vacancies []vacancy, spec *job.Spec, needs quantity.Bytes) (best *va
 		}
 	}
 	return best, memory, fits
-}
-
-func (n Node) suits(spec *job.Spec) bool {
-	return spec.CPUs <= n.CPUs && spec.Memory <= n.Memory && n.isOfKind(spec)
-}
-
-func (n Node) isOfKind(spec *job.Spec) bool {
-	return (spec.Room == "" || spec.Room == n.Room) && !slices.Contains(n.Lacks, spec.Image)
 }
 
 // largestMemory is the most that the job could get on any of the nodes.
@@ -116,6 +157,17 @@ func Feasible(spec *job.Spec, nodes []Node) error {
 	}
 	if nodes = slices.DeleteFunc(slices.Clone(nodes), func(n Node) bool { return !n.isOfKind(spec) }); len(nodes) == 0 {
 		return fmt.Errorf("no node can run the image %s; nodes of another architecture than the head's need --image debian", cmp.Or(spec.Image, job.HostImage))
+	}
+	untimed := *spec
+	untimed.Time = 0
+	var longest time.Duration
+	for _, node := range nodes {
+		if node.suits(&untimed) {
+			longest = max(longest, node.Left)
+		}
+	}
+	if longest > 0 {
+		return fmt.Errorf("no room is free for %v in one go: the most is %v; ask for less with --time, or split the job", spec.Time, longest.Truncate(time.Second))
 	}
 	if memory := largestMemory(nodes, &job.Spec{CPUs: spec.CPUs, Image: spec.Image}); memory > 0 {
 		return fmt.Errorf("no node has %v of memory for a job with --cpus %d: the most is %v; ask for less with --mem", spec.Memory, spec.CPUs, memory)

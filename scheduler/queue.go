@@ -38,9 +38,10 @@ type Start struct {
 
 // End closes an attempt. A pending outcome means that the task runs again.
 type End struct {
-	Attempt job.Attempt    `cbor:"1,keyasint"`
-	Outcome job.Outcome    `cbor:"2,keyasint"`
-	Needs   quantity.Bytes `cbor:"3,keyasint,omitempty"`
+	Attempt  job.Attempt    `cbor:"1,keyasint"`
+	Outcome  job.Outcome    `cbor:"2,keyasint"`
+	Needs    quantity.Bytes `cbor:"3,keyasint,omitempty"`
+	Outlasts time.Duration  `cbor:"4,keyasint,omitempty"`
 }
 
 // Resources is an amount of a node.
@@ -214,6 +215,7 @@ func (q *Queue) end(e End, now time.Time) *Job {
 	j := q.jobs[e.Attempt.Job]
 	task := j.move(e.Attempt.Task, e.Outcome)
 	task.Ended, task.Stopping, task.Needs = now, false, max(task.Needs, e.Needs)
+	task.Outlasts = max(task.Outlasts, e.Outlasts)
 	j.Summary.CPUTime += e.Outcome.CPUTime
 	j.Summary.PeakMemory = max(j.Summary.PeakMemory, e.Outcome.PeakMemory)
 
@@ -246,7 +248,7 @@ func (q *Queue) retry(ref job.Ref) *Job {
 	for _, number := range j.numbers(ref) {
 		if retryable(j.Task(number).State) {
 			task := j.move(number, job.Outcome{State: job.Pending})
-			task.Retried = task.Attempts
+			task.Retried, task.Outlasts = task.Attempts, 0
 		}
 	}
 	j.Cancelled = j.Cancelled && ref.Task != nil

@@ -42,11 +42,10 @@ func serveCommand() *cobra.Command {
 	return cmd
 }
 
-func (o *serveOptions) serve(cmd *cobra.Command, _ []string) (err error) {
-	if o.Config, err = o.configure(); err != nil {
-		return err
-	}
+func (o *serveOptions) serve(cmd *cobra.Command, _ []string) error {
+	o.Config = o.configure
 	o.State, o.Cache, o.Agents, o.Log = cli.State(cmd), images.DefaultCache(), head.AgentsDir(), cmd.ErrOrStderr()
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP) // the config reloads by itself
 	ctx, stop := untilSignalled(cmd)
 	defer stop()
 	h, err := head.Start(ctx, o.Options)
@@ -59,11 +58,12 @@ func (o *serveOptions) serve(cmd *cobra.Command, _ []string) (err error) {
 }
 
 func (o *serveOptions) configure() (settings *config.Config, err error) {
-	if _, err := os.Stat(config.DefaultFile); o.file == "" && !errors.Is(err, os.ErrNotExist) {
-		o.file = config.DefaultFile
+	file := o.file
+	if _, err := os.Stat(config.DefaultFile); file == "" && !errors.Is(err, os.ErrNotExist) {
+		file = config.DefaultFile
 	}
-	if settings = config.Default(); o.file != "" {
-		if settings, err = config.Load(o.file); err != nil {
+	if settings = config.Default(); file != "" {
+		if settings, err = config.Load(file); err != nil {
 			return nil, err
 		}
 	}

@@ -165,6 +165,7 @@ const (
 	Ready   NodeState = "ready"
 	Busy    NodeState = "busy"
 	Drained NodeState = "drained" // it finishes its jobs and takes no more
+	Desktop NodeState = "desktop" // as far as the head knows, it runs its own system
 	Lost    NodeState = "lost"
 	Off     NodeState = "off"
 )
@@ -175,6 +176,7 @@ type Node struct {
 	MAC        string         `json:"mac"`
 	Room       job.RoomName   `json:"room"`
 	State      NodeState      `json:"state"`
+	Note       string         `json:"note,omitempty"` // why it is a desktop
 	Address    string         `json:"address,omitempty"`
 	Firmware   string         `json:"firmware,omitempty"`
 	Arch       string         `json:"arch,omitempty"`
@@ -187,6 +189,8 @@ type Node struct {
 	Model      string         `json:"model,omitempty"`
 	Kernel     string         `json:"kernel,omitempty"`
 	Drivers    []string       `json:"drivers,omitempty"`
+	Watchdog   bool           `json:"watchdog,omitempty"`
+	WakeOnLAN  bool           `json:"wake_on_lan,omitempty"`
 	Lockdown   bool           `json:"lockdown,omitempty"`
 	NoLimits   bool           `json:"no_limits,omitempty"`
 }
@@ -199,6 +203,7 @@ const (
 	Approve NodeAction = "approve"
 	Drain   NodeAction = "drain"
 	Resume  NodeAction = "resume"
+	Wake    NodeAction = "wake"
 	Forget  NodeAction = "forget"
 )
 

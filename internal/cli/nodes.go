@@ -19,13 +19,13 @@ func nodesCommand() *cobra.Command {
 }
 
 func showNodes(cmd *cobra.Command, nodes []api.Node) error {
-	rows := [][]string{{"NAME", "STATE", "ROOM", "MAC", "ADDRESS", "CPUS", "MEMORY"}}
+	rows := [][]string{{"NAME", "STATE", "ROOM", "MAC", "ADDRESS", "CPUS", "MEMORY", "NOTE"}}
 	for _, n := range nodes {
 		cpus := ""
 		if n.CPUs > 0 {
 			cpus = fmt.Sprintf("%d/%d", n.UsedCPUs, n.CPUs)
 		}
-		rows = append(rows, []string{string(n.Name), string(n.State), string(n.Room), n.MAC, n.Address, cpus, unlessZero(n.Memory)})
+		rows = append(rows, []string{string(n.Name), string(n.State), string(n.Room), n.MAC, n.Address, cpus, unlessZero(n.Memory), n.Note})
 	}
 	err := table(cmd.OutOrStdout(), rows)
 	if slices.ContainsFunc(nodes, func(n api.Node) bool { return n.State == api.Seen }) {
@@ -55,7 +55,8 @@ func nodeCommand() *cobra.Command {
 	return Group("node", "Manage machines", approve,
 		Command("import FILE", "Approve the machines of a CSV file with the columns name, MAC and room", importInventory),
 		act(api.Drain, "Let machines finish their jobs, and give them no more"),
-		act(api.Resume, "Give drained machines jobs again"),
+		act(api.Resume, "End a drain, a walk-in, or the rest after failed boots"),
+		act(api.Wake, "Switch machines on"),
 		act(api.Forget, "Take idle machines out of the cluster"),
 		listing("log NODE", "Show a machine's boot stages and messages", func(cmd *cobra.Command, args []string) ([]api.LogLine, error) {
 			return connect(cmd).NodeLog(cmd.Context(), args[0])

@@ -25,9 +25,11 @@ const DefaultFile = "/etc/nightgrid/nightgrid.toml"
 
 // Config is the site's settings.
 type Config struct {
+	Text       string // of the file
 	Listen     netip.AddrPort
 	AdminGroup string
 	Networks   []*bootserver.Network
+	Rooms      []*Room
 
 	GiveUp          time.Duration
 	KernelArguments string
@@ -71,6 +73,7 @@ type document struct {
 	Listen     string         `toml:"listen" example:"'192.168.50.1:7170'"`
 	AdminGroup string         `toml:"admin_group" example:"'technicians'"`
 	Network    []networkTable `toml:"network"`
+	Room       []roomTable    `toml:"room"`
 	Boot       struct {
 		GiveUpAfter     string `toml:"give_up_after" example:"'10m'"`
 		KernelArguments string `toml:"kernel_arguments" example:"'console=ttyS0'"`
@@ -110,7 +113,10 @@ func Load(name string) (*Config, error) {
 		return nil, err
 	}
 	c := Default()
-	c.AdminGroup = strings.TrimSpace(d.AdminGroup)
+	c.Text, c.AdminGroup = string(s.text), strings.TrimSpace(d.AdminGroup)
+	for i, table := range d.Room {
+		c.Rooms = append(c.Rooms, table.parse(s, "room."+strconv.Itoa(i)+".", c))
+	}
 	set(s, "listen", d.Listen, ParseListen, &c.Listen)
 	for i, table := range d.Network {
 		c.Networks = append(c.Networks, table.parse(s, "network."+strconv.Itoa(i)+"."))

@@ -71,7 +71,7 @@ func (h *Head) approve(tx *journal.Tx, approvals []approval) ([]journal.Machine,
 		}
 	}
 	if len(addresses) > 0 {
-		longest := slices.MaxFunc(h.config.Networks, func(a, b *bootserver.Network) int { return cmp.Compare(a.LeaseTime, b.LeaseTime) })
+		longest := slices.MaxFunc(h.networks, func(a, b *bootserver.Network) int { return cmp.Compare(a.LeaseTime, b.LeaseTime) })
 		if err := h.boot.server.Leases.Fix(addresses, longest.LeaseTime, time.Now()); err != nil {
 			return nil, badRequest(err)
 		}
@@ -94,15 +94,17 @@ func (h *Head) changedBy(state *journal.State, a approval) (machine journal.Mach
 	if machine.Name, err = parseNodeName(string(cmp.Or(a.change.Name, machine.Name))); err != nil {
 		return machine, err
 	}
-	if machine.Room, err = room.ParseName(cmp.Or(a.change.Room, machine.InRoom())); err != nil {
-		return machine, err
+	if a.change.Room != "" {
+		if machine.Room, err = room.ParseName(a.change.Room); err != nil {
+			return machine, err
+		}
 	}
 	fixing := a.change.Address.IsValid()
 	machine.Fixed = machine.Fixed || fixing
 	switch {
 	case !machine.MAC.IsUnicast() && (fixing || machine.Name != a.machine.Name):
 		return machine, fmt.Errorf("%s joined with a token; name it with its agent's --name", a.machine.Name)
-	case fixing && !slices.ContainsFunc(h.config.Networks, func(n *bootserver.Network) bool { return n.CanGive(a.change.Address) }):
+	case fixing && !slices.ContainsFunc(h.networks, func(n *bootserver.Network) bool { return n.CanGive(a.change.Address) }):
 		return machine, errors.New(a.change.Address.String() + " is not the head's to give; choose a free address in a subnet that has a dhcp_range")
 	case machine.Name != a.machine.Name:
 		return machine, checkIdle(state, a.machine)

@@ -40,11 +40,11 @@ type bootPolicy struct {
 }
 
 func (h *Head) startBoot(ctx context.Context) error {
-	if len(h.config.Networks) == 0 {
+	if len(h.networks) == 0 {
 		return nil
 	}
 	b := &bootPolicy{Head: h, parts: &bootParts{cache: h.options.Cache, agents: h.options.Agents}, records: map[mac.Address]bootRecord{}}
-	b.server = &bootserver.Server{Networks: h.config.Networks, Policy: b, Port: h.port.number(), KernelArguments: h.config.KernelArguments}
+	b.server = &bootserver.Server{Networks: h.networks, Policy: b, Port: h.port.number()}
 	h.journal.View(func(state *journal.State) { b.server.Leases = bootserver.NewLeases(b, state.Leases, time.Now()) })
 	if err := b.server.Listen(ctx); err != nil {
 		return err
@@ -55,7 +55,7 @@ func (h *Head) startBoot(ctx context.Context) error {
 	}
 	h.boot, b.enrolUntil = b, time.Now().Add(h.options.Enrol)
 	b.server.Serve()
-	for _, network := range h.config.Networks {
+	for _, network := range h.networks {
 		addresses := "from the network's own DHCP server"
 		if !network.IsProxy() {
 			addresses = network.Range.String()
@@ -78,9 +78,15 @@ func (b *bootPolicy) Admit(client bootserver.Client) error {
 		if record.admitted, record.refusal = time.Now(), ""; err != nil {
 			record.admitted, record.refusal = time.Time{}, err.Error()
 		}
+		_, record.desktop = errors.AsType[keptDesktopError](err)
 	})
 	return err
 }
+
+// keptDesktopError is a refusal by the timetable, which is no fault.
+type keptDesktopError string
+
+func (e keptDesktopError) Error() string { return string(e) }
 
 func (b *bootPolicy) admit(client bootserver.Client) error {
 	machine, approved := b.machine(client.Machine)
@@ -96,6 +102,14 @@ func (b *bootPolicy) admit(client bootserver.Client) error {
 		}); err != nil {
 			return err
 		}
+	}
+	var why string
+	b.journal.View(func(state *journal.State) {
+		machine, _ = state.ByMAC(client.Machine)
+		why = b.planner(state).keepsDesktop(machine)
+	})
+	if why != "" {
+		return keptDesktopError(why)
 	}
 	if b.record(client.Machine).withheld() {
 		return fmt.Errorf("%d boots in a row have failed, so it is left to its own disk; mend the cause, then run `nightgrid node resume %s`", maxFailures, machine.Name)
@@ -125,7 +139,7 @@ func (b *bootPolicy) Initramfs(client bootserver.Client, head netip.AddrPort) ([
 	if !approved || !record.underWay() || record.ready || record.stage == stageEnrolled {
 		return nil, errors.New("an initramfs was asked for, but its firmware was given no boot file just before")
 	}
-	claim := authority.Claim{Machine: machine.Name, Replaces: [8]byte(machine.Key[:]), Expires: time.Now().Add(bootTime + b.config.GiveUp).Unix()}
+	claim := authority.Claim{Machine: machine.Name, Replaces: [8]byte(machine.Key[:]), Expires: time.Now().Add(bootTime + b.settings().GiveUp).Unix()}
 	token, err := b.authority.Token(claim, head.String())
 	if err != nil {
 		return nil, err
@@ -133,7 +147,10 @@ func (b *bootPolicy) Initramfs(client bootserver.Client, head netip.AddrPort) ([
 	if record.failures > 0 {
 		machine.Hardware = link.Hardware{} // its card may have been changed
 	}
-	return b.parts.initramfs(client.Arch, machine.Hardware, link.Ticket{Token: token, MAC: client.Machine[:], GiveUp: b.config.GiveUp})
+	// The node counts from its kernel's start, which a slow transfer puts off.
+	orders := b.ordersFor(machine.Name)
+	orders.Left = max(orders.Left/2, orders.Left-bootTime)
+	return b.parts.initramfs(client.Arch, machine.Hardware, link.Ticket{Token: token, MAC: client.Machine[:], GiveUp: b.settings().GiveUp, Orders: orders})
 }
 
 // Observe logs the stages of the machines whose firmware has called.
@@ -175,3 +192,6 @@ func (b *bootPolicy) Fixed(address mac.Address) bool {
 	machine, _ := b.machine(address)
 	return machine.Fixed
 }
+
+// KernelArguments are the config's.
+func (b *bootPolicy) KernelArguments() string { return b.settings().KernelArguments }

@@ -26,6 +26,7 @@ type bootRecord struct {
 	called   time.Time
 	admitted time.Time // zero if it got no boot file
 	refusal  string
+	desktop  bool // the refusal was as planned
 	stage    bootserver.Stage
 	reached  time.Time
 	ready    bool
@@ -43,6 +44,15 @@ func bootStages() []bootserver.Stage {
 func (r *bootRecord) reach(stage bootserver.Stage) { r.stage, r.reached = stage, time.Now() }
 
 func (r bootRecord) underWay() bool { return time.Since(r.admitted) < bootTime }
+
+// booting is false once a boot has stalled.
+func (r bootRecord) booting() bool {
+	patience := bootTime
+	if r.stage == bootserver.StageOffer {
+		patience = askingTime
+	}
+	return !r.ready && time.Since(r.admitted) < patience
+}
 
 func (r bootRecord) withheld() bool {
 	return r.failures >= maxFailures && time.Since(r.failed) < withholdFor

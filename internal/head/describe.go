@@ -1,7 +1,6 @@
 package head
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -69,7 +68,7 @@ func (h *Head) detail(state *journal.State, j *scheduler.Job, ref job.Ref) api.D
 		Seconds: spec.Time.Seconds(), Output: api.Text(spec.Output), Sees: api.Convert[api.Text](spec.Exports),
 	}
 	if detail.State == job.Pending {
-		detail.Reason = joinReasons(detail.Reason, h.whyWaiting(state, j))
+		detail.Reason = joinReasons(detail.Reason, h.planner(state).whyWaiting(j))
 	}
 	var numbers []int
 	if ref.Task != nil {
@@ -103,18 +102,4 @@ func note(list []api.Text, paths []string) []api.Text {
 		}
 	}
 	return list
-}
-
-func (h *Head) whyWaiting(state *journal.State, j *scheduler.Job) string {
-	nodes := h.working(state)
-	if fetching := h.fetches.findings(); len(fetching) > 0 && (len(nodes) == 0 || j.Spec.Image == job.DebianImage) {
-		return fetching[0].Subject + ": " + fetching[0].Cause
-	}
-	if len(nodes) == 0 {
-		return "no node is ready; see `nightgrid nodes`"
-	}
-	if err := scheduler.Feasible(j.Spec, nodes); err != nil {
-		return fmt.Sprintf("of the nodes that are ready, %v", err)
-	}
-	return "the nodes are busy with earlier jobs"
 }

@@ -1,10 +1,8 @@
 package head
 
 import (
-	"cmp"
 	"time"
 
-	"nightgrid/images"
 	"nightgrid/internal/job"
 	"nightgrid/internal/journal"
 	"nightgrid/internal/link"
@@ -17,63 +15,12 @@ const (
 	maxArchived  = 20_000 // tasks in one round
 )
 
-// kinds describes machines to the scheduler.
-type kinds struct {
-	*Head
-	// foreignOnly is true if no machine could run the host image.
-	foreignOnly bool
-}
-
-func (h *Head) kinds(state *journal.State) kinds {
-	for _, machine := range state.Machines {
-		if cmp.Or(images.Arch(machine.Hardware.Arch), h.boot.record(machine.MAC).client.Arch) == images.Native {
-			return kinds{h, false}
-		}
-	}
-	return kinds{h, true}
-}
-
-func (k kinds) describe(machine journal.Machine) scheduler.Node {
-	node := scheduler.Node{Name: machine.Name, Room: machine.InRoom(), Resources: scheduler.Resources{CPUs: machine.Hardware.CPUs, Memory: machine.Hardware.Memory}}
-	if images.Arch(machine.Hardware.Arch) != images.Native {
-		if node.Lacks = []job.Image{job.HostImage}; !k.foreignOnly {
-			node.Lacks = append(node.Lacks, job.DefaultImage)
-		}
-	}
-	return node
-}
-
-func imageFor(spec *job.Spec, machine journal.Machine) job.Image {
-	if images.Arch(machine.Hardware.Arch) != images.Native {
-		return job.DebianImage
-	}
-	return cmp.Or(spec.Image, job.HostImage)
-}
-
-// working lists the nodes that take work now.
-func (h *Head) working(state *journal.State) (nodes []scheduler.Node) {
-	kinds := h.kinds(state)
-	for _, name := range h.roster.live() {
-		machine := state.Machines[name]
-		arch, node := images.Arch(machine.Hardware.Arch), kinds.describe(machine)
-		if !h.hasDebian(arch) {
-			if node.Lacks = append(node.Lacks, job.DebianImage); arch != images.Native {
-				continue
-			}
-		}
-		if !machine.Drained {
-			nodes = append(nodes, node)
-		}
-	}
-	return nodes
-}
-
 // settle ends each batch of decisions by starting whatever can start.
 func (h *Head) settle(tx *journal.Tx) {
 	if !tx.Queue.HasPending() {
 		return
 	}
-	for _, start := range tx.Queue.Place(h.working(tx.State)) {
+	for _, start := range tx.Queue.Place(h.planner(tx.State).working()) {
 		tx.DoQueue(scheduler.Change{Start: &start})
 		// A node that connects later in this batch or the next is told by its hello.
 		message := link.FromHead{Start: []link.Assignment{h.assignment(tx, start.Attempt)}}
@@ -93,7 +40,7 @@ func (h *Head) assignment(tx *journal.Tx, attempt job.Attempt) link.Assignment {
 	}
 	return link.Assignment{
 		Attempt: attempt, Spec: j.Spec, InArray: j.Array.IsArray(), Memory: task.Memory,
-		Processes: j.Spec.CPUs * h.config.ProcessesPerCPU, Rerun: attempt.Number > task.Retried+1, Image: image, Edition: edition,
+		Processes: j.Spec.CPUs * h.settings().ProcessesPerCPU, Rerun: attempt.Number > task.Retried+1, Image: image, Edition: edition,
 	}
 }
 
@@ -101,12 +48,15 @@ func (h *Head) assignment(tx *journal.Tx, attempt job.Attempt) link.Assignment {
 func (h *Head) end(tx *journal.Tx, attempt job.Attempt, outcome job.Outcome) {
 	var nodes []scheduler.Node
 	if outcome.State == job.OutOfMemory {
-		nodes = h.working(tx.State)
+		nodes = h.planner(tx.State).working()
 	}
 	end := tx.Queue.Judge(attempt, outcome, nodes)
 	tx.DoQueue(scheduler.Change{End: &end})
 	j := tx.Queue.Job(attempt.Job)
 	uid := j.Spec.Owner.UID
+	if task := j.Task(attempt.Task); outcome.State.Final() && task.State != job.Pending {
+		h.gain(tx, task.Node, float64(j.Spec.CPUs)*max(0, task.Ended.Sub(task.Started).Hours()))
+	}
 	tx.After(func() {
 		h.streams.fence(attempt)
 		h.metrics.ended(outcome.State)

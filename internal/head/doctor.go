@@ -16,9 +16,9 @@ import (
 
 // doctor lists what is wrong, the worst first.
 func (h *Head) doctor(ctx context.Context) []api.Finding {
-	surveyed := make([][]api.Finding, len(h.config.Networks))
+	surveyed := make([][]api.Finding, len(h.networks))
 	var surveys sync.WaitGroup
-	for i, network := range h.config.Networks {
+	for i, network := range h.networks {
 		surveys.Go(func() { surveyed[i] = h.diagnoseNetwork(ctx, network) })
 	}
 	surveys.Wait()
@@ -27,6 +27,7 @@ func (h *Head) doctor(ctx context.Context) []api.Finding {
 		for _, machine := range state.Machines {
 			findings = append(findings, h.diagnoseBoot(machine)...)
 		}
+		findings = append(findings, h.planner(state).diagnoseRooms()...)
 		if seen := h.seen(state); len(seen) > 0 {
 			findings = append(findings, api.Finding{Code: "not-approved", Severity: api.Note, Subject: "machines",
 				Cause: fmt.Sprintf("%d have asked to boot and are not approved, so they get nothing from this head", len(seen)),
@@ -102,7 +103,7 @@ func (h *Head) diagnoseBoot(machine journal.Machine) (findings []api.Finding) {
 	if cause, next := h.explainStop(stage, record.client); cause != "" {
 		add("stopped-after-"+string(stage), api.Problem, cause, next)
 	}
-	if record.refusal != "" {
+	if record.refusal != "" && !record.desktop {
 		cause, next := splitAdvice(record.refusal)
 		add("no-boot-file", api.Warning, "it got no boot file: "+cause, next)
 	}
@@ -113,7 +114,7 @@ func (h *Head) diagnoseBoot(machine journal.Machine) (findings []api.Finding) {
 func splitAdvice(text string) (cause, next string) {
 	at := strings.LastIndex(text, "; ")
 	if at < 0 {
-		return text, "see `nightgrid node log`"
+		return text, "mend that"
 	}
 	return text[:at], text[at+2:]
 }

@@ -72,7 +72,7 @@ func (h *Head) enrol(enrolment link.Enrolment) (answer link.Answer, err error) {
 		if err := h.spend(tx, claim, machine); err != nil {
 			return refuse(err)
 		}
-		machine.Name, machine.Key = answer.Name, key
+		machine.Name, machine.Key, machine.Relayed = answer.Name, key, h.boot.record(machine.MAC).client.Relayed
 		tx.Do(journal.Change{Put: &machine})
 		h.roster.drop(machine.Name)
 		h.requeue(tx, machine.Name, "its node "+string(machine.Name)+" restarted")

@@ -9,15 +9,17 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"nightgrid/bootserver"
 	"nightgrid/images"
 	"nightgrid/internal/account"
 	"nightgrid/internal/authority"
@@ -29,8 +31,10 @@ import (
 
 // Options say how to run a head.
 type Options struct {
-	State  string
-	Config *config.Config
+	State string
+	// Config reads the config, and is called again and again.
+	Config func() (*config.Config, error)
+	Clock  Clock // default: the system's
 	Cache  images.Cache
 	// Agents is the directory of the agent's programs.
 	Agents string
@@ -44,17 +48,21 @@ type Options struct {
 // Head is a running head.
 type Head struct {
 	options Options
-	config  *config.Config
-	log     *slog.Logger
+	// listen and networks are fixed at the start; the rest of the config is current.
+	listen   netip.AddrPort
+	networks []*bootserver.Network
+	current  atomic.Pointer[settings]
+	upkeep   upkeep
+	bootID   string
+	log      *slog.Logger
 
+	dir       *stateDir
 	journal   *journal.Journal
 	history   *journal.History
 	authority *authority.Authority
 	spool     *spool.Store
-	site      *export.Site
 	files     *export.Pool
 	accounts  account.Directory
-	adminGID  *uint32
 	metrics   *metrics
 
 	roster   *roster
@@ -62,9 +70,12 @@ type Head struct {
 	streams  openStreams
 	watchers watchers
 	attached attachments
-	fetches  fetches
-	boot     *bootPolicy
-	port     *port
+	power    power
+	// unsavedOverrides hold until the journal has them.
+	unsavedOverrides sync.Map
+	fetches          fetches
+	boot             *bootPolicy
+	port             *port
 
 	ctx     context.Context //nolint:containedctx // the head's own lifetime
 	stop    context.CancelFunc
@@ -75,7 +86,8 @@ type Head struct {
 // Start returns once the head serves. ctx bounds only the start.
 func Start(ctx context.Context, options Options) (*Head, error) {
 	options.ArchiveAfter = cmp.Or(options.ArchiveAfter, archiveAfter)
-	h := &Head{options: options, config: options.Config, log: slog.New(slog.NewTextHandler(options.Log, nil)), roster: newRoster()}
+	options.Clock = cmp.Or[Clock](options.Clock, systemClock{})
+	h := &Head{options: options, bootID: string(bootID()), log: slog.New(slog.NewTextHandler(options.Log, nil)), roster: newRoster()}
 	h.ctx, h.stop = context.WithCancel(context.WithoutCancel(ctx))
 	h.metrics = newMetrics(h)
 	// What the user may have got wrong comes first, and what is slow last.
@@ -86,6 +98,10 @@ func Start(ctx context.Context, options Options) (*Head, error) {
 	}
 	h.servePort()
 	h.every(time.Second, h.tick)
+	h.every(time.Second, h.reconcile)
+	h.every(time.Second, h.upkeep.tick)
+	h.every(saveUsageEvery, h.saveUsage)
+	h.closers = append(h.closers, func() error { h.saveUsage(); return nil })
 	h.every(min(options.ArchiveAfter, 10*time.Second), h.archive)
 	return h, nil
 }
@@ -113,31 +129,30 @@ func (h *Head) every(period time.Duration, work func()) {
 	})
 }
 
-func (h *Head) checkSite(ctx context.Context) error {
-	for _, network := range h.config.Networks {
+func (h *Head) checkSite(context.Context) error {
+	c, err := h.options.Config()
+	if err != nil {
+		return err
+	}
+	h.listen, h.networks = c.Listen, c.Networks
+	for _, network := range h.networks {
 		detach, err := network.Attach()
 		if err != nil {
 			return err
 		}
 		h.closers = append(h.closers, detach)
 	}
-	if h.config.AdminGroup != "" {
-		gid, err := account.GroupID(ctx, h.config.AdminGroup)
-		if err != nil {
-			return fmt.Errorf("admin_group: %w", err)
-		}
-		h.adminGID = &gid
-	}
 	return nil
 }
 
-func (h *Head) openState(context.Context) error {
+func (h *Head) openState(ctx context.Context) error {
 	dir, err := claimStateDir(h.options.State)
 	if err != nil {
 		return err
 	}
 	h.closers = append(h.closers, dir.release)
-	if h.site, err = export.NewSite(h.config.Software, h.config.Data, h.config.HomeReadable, []string{dir.path}); err != nil {
+	h.upkeep.Head, h.dir = h, dir
+	if err := h.upkeep.start(ctx); err != nil {
 		return err
 	}
 	if h.authority, err = authority.Open(dir.private("key")); err != nil {
@@ -147,7 +162,7 @@ func (h *Head) openState(context.Context) error {
 		return err
 	}
 	h.closers = append(h.closers, func() error { h.files.Close(); return nil })
-	h.spool = spool.New(dir.private("spool"), h.config.Logs)
+	h.spool = spool.New(dir.private("spool"), func() spool.Limits { return h.settings().Logs })
 	if h.journal, err = journal.Open(dir.private("journal"), h.settle, h.options.Log); err != nil {
 		return err
 	}

@@ -20,6 +20,7 @@ const (
 	stageEnrolled = "enrolled"
 	stageReady    = "ready"
 	stageAgent    = "agent" // a line of its own log
+	stageWake     = "wake"
 	stageGone     = "gone"
 )
 

@@ -12,7 +12,9 @@ import (
 	"nightgrid/internal/api"
 	"nightgrid/internal/job"
 	"nightgrid/internal/journal"
+	"nightgrid/internal/link"
 	"nightgrid/internal/mac"
+	"nightgrid/internal/room"
 	"nightgrid/internal/spelling"
 )
 
@@ -38,24 +40,31 @@ func (h *Head) seen(state *journal.State) (machines []journal.Machine) {
 func (h *Head) listNodes() []api.Node {
 	nodes := []api.Node{}
 	h.journal.View(func(state *journal.State) {
+		p := h.planner(state)
 		for _, machine := range state.Machines {
-			nodes = append(nodes, h.describeNode(state, machine))
+			nodes = append(nodes, p.describeNode(machine))
 		}
 		for _, machine := range h.seen(state) {
-			nodes = append(nodes, h.describeNode(state, machine))
+			nodes = append(nodes, p.describeNode(machine))
 		}
 	})
 	slices.SortFunc(nodes, func(a, b api.Node) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.MAC, b.MAC)) })
 	return nodes
 }
 
-func (h *Head) describeNode(state *journal.State, machine journal.Machine) api.Node {
-	hardware, used, present, boot := machine.Hardware, state.Queue.Used(machine.Name), h.roster.presence(machine.Name), h.boot.record(machine.MAC)
+func (p *planner) describeNode(machine journal.Machine) api.Node {
+	state := p.state
+	var report desktopReport
+	if state.Machines[machine.Name].Name != "" {
+		p.power.with(machine.Name, func(s *powerState) { report = s.desktop })
+	}
+	hardware, used, present, boot := machine.Hardware, state.Queue.Used(machine.Name), p.roster.presence(machine.Name), p.boot.record(machine.MAC)
 	node := api.Node{
-		Name: machine.Name, MAC: machine.MAC.String(), Room: machine.InRoom(), Firmware: string(boot.client.Firmware),
+		Name: machine.Name, MAC: machine.MAC.String(), Room: p.roomOf(machine), Firmware: string(boot.client.Firmware),
 		Arch: printable(hardware.Arch, maxName), CPUs: hardware.CPUs, UsedCPUs: used.CPUs, Memory: hardware.Memory, UsedMemory: used.Memory,
 		Jobs: len(state.Queue.Running(machine.Name)), CPUModel: printable(hardware.CPUModel, maxName), Model: printable(hardware.Model, maxName),
 		Kernel: printable(hardware.Kernel, maxName), Drivers: hardware.Drivers, NoLimits: hardware.NoLimits, Lockdown: hardware.Lockdown,
+		Watchdog: hardware.Watchdog, WakeOnLAN: hardware.Wakes,
 	}
 	if address := cmp.Or(present.address, state.Leases[machine.MAC]); address.IsValid() {
 		node.Address = address.String()
@@ -63,7 +72,7 @@ func (h *Head) describeNode(state *journal.State, machine journal.Machine) api.N
 	switch {
 	case state.Machines[machine.Name].Name == "":
 		node.State = api.Seen
-	case boot.underWay() && !boot.ready && boot.admitted.After(present.heard):
+	case boot.booting() && boot.admitted.After(present.heard):
 		node.State = api.Booting
 	case present.live() && machine.Drained:
 		node.State = api.Drained
@@ -71,7 +80,13 @@ func (h *Head) describeNode(state *journal.State, machine journal.Machine) api.N
 		node.State = api.Busy
 	case present.live():
 		node.State = api.Ready
-	case node.Jobs > 0 || !present.heard.IsZero() && !present.left:
+	case report.fresh() && report.time.After(present.heard):
+		node.State, node.Note = api.Desktop, report.occupied
+	case p.walkedIn(machine):
+		node.State, node.Note = api.Desktop, "someone took it back with a key"
+	case p.planOf(machine).Mode == room.Desktop && (boot.desktop && boot.called.After(present.heard) || isBooted(machine) && present.farewell != nil && present.farewell.Exit == link.Restart):
+		node.State = api.Desktop
+	case node.Jobs > 0 || !present.heard.IsZero() && present.farewell == nil && !boot.called.After(present.heard):
 		node.State = api.Lost
 	default:
 		node.State = api.Off
@@ -132,19 +147,47 @@ func (h *Head) changeNode(text string, action api.NodeAction, change api.NodeCha
 			}
 		case action == api.Forget:
 			err = h.forget(tx, machine)
-		case action != api.Drain && action != api.Resume:
-			err = badRequest(errors.New("this head knows no such action; use a command of the same release"))
 		case !approved:
 			err = badRequest(fmt.Errorf("%s is not approved; run `nightgrid node approve %v` first", machine.Name, machine.MAC))
-		default:
-			machine.Drained = action == api.Drain
+		case action == api.Wake:
+			err = h.planner(tx.State).wakeByHand(machine)
+		case action == api.Drain:
+			machine.Drained = true
 			tx.Do(journal.Change{Put: &machine})
+		case action == api.Resume:
+			machine.Drained = false
 			h.boot.forgive(machine.MAC)
+			machine = h.endWalkIn(tx, machine)
+		default:
+			err = badRequest(errors.New("this head knows no such action; use a command of the same release"))
 		}
-		node = h.describeNode(tx.State, machine)
+		node = h.planner(tx.State).describeNode(machine)
 		return err
 	})
 	return node, err
+}
+
+func (h *Head) endWalkIn(tx *journal.Tx, machine journal.Machine) journal.Machine {
+	machine.WalkIn = time.Time{}
+	tx.Do(journal.Change{Put: &machine})
+	h.roster.with(machine.Name, func(node *presence) {
+		if node.farewell != nil {
+			node.farewell = &link.Farewell{Exit: node.farewell.Exit}
+		}
+	})
+	return machine
+}
+
+func (p *planner) wakeByHand(machine journal.Machine) error {
+	if !isBooted(machine) {
+		return badRequest(fmt.Errorf("%s joined with a token, so the head knows no card of it; switch it on by hand", machine.Name))
+	}
+	p.power.with(machine.Name, func(s *powerState) {
+		s.tries, s.first, s.tried = 1, time.Now(), time.Now()
+		p.switchPlug(machine, s, plugOn)
+	})
+	p.sendWake(machine, p.chooseWakers(p.members()[p.roomOf(machine)])[p.roomOf(machine)])
+	return nil
 }
 
 func (h *Head) forget(tx *journal.Tx, machine journal.Machine) error {

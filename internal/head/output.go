@@ -78,7 +78,7 @@ func (s *outputStream) sendTask(ctx context.Context, number int) error {
 		// The state is read first: if it is final, all the output is there.
 		if err := s.read(func(state *journal.State, j *scheduler.Job) {
 			if task = j.Task(number); explain && j.State() == job.Pending {
-				waiting = s.whyWaiting(state, j)
+				waiting = s.planner(state).whyWaiting(j)
 			}
 		}); err != nil {
 			return err

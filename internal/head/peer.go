@@ -45,7 +45,10 @@ type peer struct {
 func (p *peer) send(message link.FromHead) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.outbox.Beat = max(p.outbox.Beat, message.Beat)
+	if message.Beat != 0 {
+		p.outbox.Beat, p.outbox.Orders = message.Beat, message.Orders
+	}
+	p.outbox.Wake = append(p.outbox.Wake, message.Wake...)
 	p.outbox.Start = append(p.outbox.Start, message.Start...)
 	p.outbox.Stop = append(p.outbox.Stop, message.Stop...)
 	p.outbox.Acknowledged = append(p.outbox.Acknowledged, message.Acknowledged...)
@@ -137,9 +140,9 @@ func (h *Head) serveControl(p *peer, control net.Conn) {
 		h.nodeLogs.add(log, stageReady, fmt.Sprintf("%d CPUs and %v for jobs", hello.Hardware.CPUs, hello.Hardware.Memory))
 		h.boot.ready(log.mac, hello.NetworkWait)
 		h.tasks.Go(func() { p.deliver(control) })
-		h.listen(p, messages, log)
+		h.hear(p, messages, log)
 	}
-	h.roster.disconnect(p, false)
+	h.roster.disconnect(p, nil)
 }
 
 // admitNode brings a node's attempts in line with the queue, and returns those
@@ -182,7 +185,7 @@ func (h *Head) admitNode(tx *journal.Tx, p *peer, hello link.Hello) (stale []job
 
 func (h *Head) describeSite(p *peer, welcome link.Welcome) link.Welcome {
 	trees, links := export.DebianRoot()
-	welcome.Roots = map[job.Image]link.Root{job.HostImage: {Trees: h.site.Software, Links: h.site.Links}, job.DebianImage: {Trees: trees, Links: links}}
+	welcome.Roots = map[job.Image]link.Root{job.HostImage: {Trees: h.settings().site.Software, Links: h.settings().site.Links}, job.DebianImage: {Trees: trees, Links: links}}
 	// The head's own file calls the head 127.0.1.1, so the true address goes first.
 	own, _ := os.Hostname()
 	hosts, _ := os.ReadFile("/etc/hosts")
@@ -191,11 +194,11 @@ func (h *Head) describeSite(p *peer, welcome link.Welcome) link.Welcome {
 	}
 	welcome.Hosts += string(hosts)
 	welcome.Search = "search " + strings.Join(resolverSettings("search"), " ") + "\n"
-	welcome.Time = time.Now()
+	welcome.Time, welcome.Orders = time.Now(), h.ordersFor(p.name)
 	return welcome
 }
 
-func (h *Head) listen(p *peer, messages *bufio.Reader, log logKey) {
+func (h *Head) hear(p *peer, messages *bufio.Reader, log logKey) {
 	for {
 		message, _, err := wire.Receive[link.FromNode](messages)
 		if err != nil || !h.roster.hear(p) {
@@ -205,24 +208,46 @@ func (h *Head) listen(p *peer, messages *bufio.Reader, log logKey) {
 			h.nodeLogs.add(log, stageAgent, line)
 		}
 		if message.Beat != 0 {
-			p.send(link.FromHead{Beat: message.Beat})
+			p.send(link.FromHead{Beat: message.Beat, Orders: h.ordersFor(p.name)})
 		}
-		if message.Leaving {
-			_ = h.journal.Update(func(tx *journal.Tx) error { // or else its lease runs out
-				h.takeReports(tx, p, message.Reports)
-				if h.roster.disconnect(p, true) {
-					h.requeue(tx, p.name, "its node "+string(p.name)+" left")
-				}
-				return nil
-			})
-			h.log.Info("a node has left", "node", p.name)
-			h.nodeLogs.add(log, stageGone, "it left")
+		if message.Leaving != nil {
+			h.seeOff(p, message, log)
 			return
 		}
 		if len(message.Reports) > 0 {
 			h.journal.Post(func(tx *journal.Tx) { h.takeReports(tx, p, message.Reports) })
 		}
 	}
+}
+
+func (h *Head) ordersFor(name job.NodeName) (orders link.Orders) {
+	h.journal.View(func(state *journal.State) { orders = h.planner(state).orders(state.Machines[name]) })
+	return orders
+}
+
+func (h *Head) seeOff(p *peer, last link.FromNode, log logKey) {
+	why := "it left"
+	if last.Leaving.WalkIn {
+		why = "someone took it back with a key"
+	} else if last.Leaving.Exit == link.PowerOff {
+		why = "it switched off"
+	}
+	h.log.Info("a node has left", "node", p.name, "why", why)
+	h.nodeLogs.add(log, stageGone, why)
+	if !h.roster.disconnect(p, last.Leaving) {
+		return
+	}
+	_ = h.journal.Update(func(tx *journal.Tx) error { // or else its lease runs out
+		if h.takeReports(tx, p, last.Reports); p.check(tx.State) != nil || h.roster.presence(p.name).peer != nil {
+			return nil
+		}
+		h.requeue(tx, p.name, "its node "+string(p.name)+" left")
+		if machine := tx.Machines[p.name]; last.Leaving.WalkIn {
+			machine.WalkIn = tx.Now
+			tx.Do(journal.Change{Put: &machine})
+		}
+		return nil
+	})
 }
 
 func (h *Head) takeReports(tx *journal.Tx, p *peer, reports []link.Report) {

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"nightgrid/bootserver"
+	"nightgrid/internal/desktop"
 	"nightgrid/internal/link"
 )
 
@@ -38,10 +39,10 @@ func (h *Head) openPort(context.Context) error {
 	h.port = p
 	context.AfterFunc(h.ctx, func() { p.Close() })
 	h.closers = append(h.closers, p.Close)
-	if err := p.listen(h.config.Listen); err != nil || h.config.Listen.Addr().IsUnspecified() {
+	if err := p.listen(h.listen); err != nil || h.listen.Addr().IsUnspecified() {
 		return err
 	}
-	for _, network := range h.config.Networks {
+	for _, network := range h.networks {
 		if address := netip.AddrPortFrom(network.Address, p.number()); !slices.Contains(p.addresses, address) {
 			if err := p.listen(address); err != nil {
 				return err
@@ -117,6 +118,7 @@ func (p *port) Addr() net.Addr { return p.listeners[0].Addr() }
 func (h *Head) servePort() {
 	routes := http.NewServeMux()
 	routes.Handle("GET /metrics", h.metrics.handler())
+	routes.HandleFunc("POST "+desktop.Path, h.serveDesktop)
 	route := func(w http.ResponseWriter, r *http.Request) {
 		if h.boot != nil && bootserver.Serves(r.URL.Path) {
 			h.boot.server.ServeHTTP(w, r)
@@ -124,7 +126,7 @@ func (h *Head) servePort() {
 			routes.ServeHTTP(w, r)
 		}
 	}
-	h.serveHTTP(h.port, &http.Server{Handler: http.HandlerFunc(route), ReadHeaderTimeout: link.Patience, IdleTimeout: time.Minute, MaxHeaderBytes: 16 << 10})
+	h.serveHTTP(h.port, &http.Server{Handler: http.HandlerFunc(route), ReadTimeout: link.Patience, IdleTimeout: time.Minute, MaxHeaderBytes: 16 << 10})
 	secure := h.authority.TLS()
 	for _, listener := range h.port.listeners {
 		h.tasks.Go(func() {

@@ -22,11 +22,12 @@ type roster struct {
 }
 
 type presence struct {
-	peer    *peer // nil while it is not connected
-	address netip.Addr
-	heard   time.Time
-	left    bool // it said goodbye
-	doubted bool // its firmware has called since it was last heard
+	peer      *peer // nil while it is not connected
+	address   netip.Addr
+	heard     time.Time
+	farewell  *link.Farewell // nil if it has said none
+	dismissed bool           // for being idle
+	doubted   bool           // its firmware has called since it was last heard
 }
 
 func newRoster() *roster {
@@ -55,17 +56,24 @@ func (r *roster) hear(p *peer) bool {
 	return true
 }
 
-// doubt gives a node no more work unless it is heard again.
-func (r *roster) doubt(name job.NodeName) {
+func (r *roster) with(name job.NodeName, change func(*presence)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if node := r.nodes[name]; node != nil {
-		node.doubted = true
+		change(node)
 	}
 }
 
+// doubt gives a node no more work unless it is heard again.
+func (r *roster) doubt(name job.NodeName) { r.with(name, func(node *presence) { node.doubted = true }) }
+
+// dismiss gives it no more work, and has it switch off.
+func (r *roster) dismiss(name job.NodeName) {
+	r.with(name, func(node *presence) { node.dismissed = true })
+}
+
 // disconnect is false if a newer connection has taken p's place.
-func (r *roster) disconnect(p *peer, left bool) bool {
+func (r *roster) disconnect(p *peer, farewell *link.Farewell) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	p.close()
@@ -73,7 +81,7 @@ func (r *roster) disconnect(p *peer, left bool) bool {
 	if node == nil || node.peer != p {
 		return false
 	}
-	node.peer, node.left = nil, left
+	node.peer, node.farewell = nil, farewell
 	return true
 }
 
@@ -103,7 +111,7 @@ func (r *roster) live() (names []job.NodeName) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for name, node := range r.nodes {
-		if node.live() {
+		if node.live() && !node.dismissed {
 			names = append(names, name)
 		}
 	}

@@ -16,6 +16,7 @@ import (
 	"nightgrid/internal/job"
 	"nightgrid/internal/journal"
 	"nightgrid/internal/link"
+	"nightgrid/internal/room"
 	"nightgrid/scheduler"
 )
 
@@ -35,7 +36,7 @@ type callerKey struct{}
 // socket accepts connections whose callers are known.
 type socket struct {
 	*net.UnixListener
-	adminGID *uint32
+	settings func() *settings
 
 	mu    sync.Mutex
 	calls map[uint32]int
@@ -67,7 +68,8 @@ func (s *socket) Accept() (net.Conn, error) {
 		}
 		who, err := account.Peer(conn)
 		c := &call{Conn: conn, release: sync.OnceFunc(func() { s.count(who.UID, -1) })}
-		c.caller = caller{who, who.UID == 0 || int(who.UID) == os.Geteuid() || s.adminGID != nil && who.In(*s.adminGID)}
+		group := s.settings().adminGID
+		c.caller = caller{who, who.UID == 0 || int(who.UID) == os.Geteuid() || group != nil && who.In(*group)}
 		if s.count(who.UID, 1) <= maxCalls && err == nil {
 			return c, nil
 		}
@@ -76,7 +78,7 @@ func (s *socket) Accept() (net.Conn, error) {
 }
 
 func (h *Head) startAPI(context.Context) error {
-	s := &socket{adminGID: h.adminGID, calls: map[uint32]int{}}
+	s := &socket{settings: h.settings, calls: map[uint32]int{}}
 	err := api.WithSocket(h.options.State, func(path string) (err error) {
 		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
@@ -135,7 +137,19 @@ func (h *Head) routes() http.Handler {
 		})),
 		"POST /v1/inventory": forAdmins(withBody(h.importInventory)),
 		"GET /v1/doctor":     forAdmins(reply(func(r *http.Request, _ caller) ([]api.Finding, error) { return h.doctor(r.Context()), nil })),
-		"POST /v1/tokens":    forAdmins(withBody(h.joinToken)),
+		"GET /v1/rooms":      reply(func(*http.Request, caller) ([]api.Room, error) { return h.listRooms(), nil }),
+		"GET /v1/rooms/{room}/lessons": reply(func(r *http.Request, _ caller) ([]room.Span, error) {
+			return h.planRoom(r.Context(), r.PathValue("room"), r.FormValue("from"), r.FormValue("to"))
+		}),
+		"POST /v1/rooms/{room}": forAdmins(reply(func(r *http.Request, _ caller) (changed api.Room, err error) {
+			change, err := decode[api.RoomChange](r)
+			if err != nil {
+				return changed, err
+			}
+			return h.setRoom(r.PathValue("room"), change)
+		})),
+		"POST /v1/clock":  forAdmins(withBody(h.confirmClock)),
+		"POST /v1/tokens": forAdmins(withBody(h.joinToken)),
 	} {
 		routes.Handle(pattern, handler)
 	}

@@ -98,12 +98,12 @@ func (h *Head) prepareStream(ctx context.Context, p *peer, open link.Open) (serv
 		helper, err := h.files.OpenImage(dir, export.View{Image: true, Exports: trees})
 		return relay(ctx, helper, err)
 	case open.Purpose == link.Image:
-		helper, err := h.files.OpenImage("/", h.site.ImageView())
+		helper, err := h.files.OpenImage("/", h.settings().site.ImageView())
 		return relay(ctx, helper, err)
 	case spec == nil:
 		return nil, errors.New("the attempt is over")
 	case open.Purpose == link.Files:
-		helper, err := h.files.Open(spec.Owner, h.site.AttemptView(spec, open.Attempt, retried))
+		helper, err := h.files.Open(spec.Owner, h.settings().site.AttemptView(spec, open.Attempt, retried))
 		return relay(ctx, helper, err)
 	case open.Purpose == link.Output:
 		return func(stream net.Conn) { h.storeOutput(ctx, stream, spec.Owner.UID, open.Attempt) }, nil

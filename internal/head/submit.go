@@ -42,7 +42,7 @@ func (h *Head) submit(ctx context.Context, who caller, submission api.Submission
 	}
 	j, err := newJob(owner, submission)
 	if err == nil {
-		j.Spec.Exports, err = h.site.Exports(j.Spec)
+		j.Spec.Exports, err = h.settings().site.Exports(j.Spec)
 	}
 	if err != nil {
 		return submitted, badRequest(err)
@@ -55,7 +55,7 @@ func (h *Head) submit(ctx context.Context, who caller, submission api.Submission
 		if tx.Queue.Len() >= maxQueued {
 			return badRequest(fmt.Errorf("the queue holds its limit of %d jobs; wait, or submit many tasks as one --array", maxQueued))
 		}
-		if err := h.feasible(tx.State, j.Spec); err != nil {
+		if err := h.planner(tx.State).feasible(j.Spec); err != nil {
 			return badRequest(err)
 		}
 		if j.Spec.Image == job.DebianImage {
@@ -72,21 +72,6 @@ func (h *Head) submit(ctx context.Context, who caller, submission api.Submission
 		return nil
 	})
 	return submitted, err
-}
-
-// feasible judges by every machine whose size is known, on or off.
-func (h *Head) feasible(state *journal.State, spec *job.Spec) error {
-	var nodes []scheduler.Node
-	kinds := h.kinds(state)
-	for _, machine := range state.Machines {
-		if machine.Hardware.CPUs == 0 {
-			continue
-		}
-		if nodes = append(nodes, kinds.describe(machine)); scheduler.Feasible(spec, nodes[len(nodes)-1:]) == nil {
-			return nil
-		}
-	}
-	return scheduler.Feasible(spec, nodes)
 }
 
 func newJob(owner job.Owner, s api.Submission) (*scheduler.Job, error) {

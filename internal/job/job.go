@@ -200,4 +200,6 @@ type Outcome struct {
 	Hidden []string `cbor:"6,keyasint,omitempty"`
 	// Private lists dot entries of home whose changes ended with the job.
 	Private []string `cbor:"7,keyasint,omitempty"`
+	// EvictedAfter is how long it had run when its room was needed.
+	EvictedAfter time.Duration `cbor:"8,keyasint,omitempty"`
 }

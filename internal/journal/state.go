@@ -10,6 +10,7 @@ import (
 	"nightgrid/internal/job"
 	"nightgrid/internal/link"
 	"nightgrid/internal/mac"
+	"nightgrid/internal/room"
 	"nightgrid/scheduler"
 )
 
@@ -21,13 +22,39 @@ type Machine struct {
 	Drained  bool          `cbor:"3,keyasint,omitempty"`
 	Hardware link.Hardware `cbor:"4,keyasint,omitzero"`
 	// Key is that of its latest enrolment. No other certificate is accepted.
-	Key   link.Fingerprint `cbor:"5,keyasint,omitzero"`
-	Room  job.RoomName     `cbor:"6,keyasint,omitempty"`
-	Fixed bool             `cbor:"7,keyasint,omitempty"` // a person chose its lease's address
+	Key     link.Fingerprint `cbor:"5,keyasint,omitzero"`
+	Room    job.RoomName     `cbor:"6,keyasint,omitempty"`
+	Fixed   bool             `cbor:"7,keyasint,omitempty"` // a person chose its lease's address
+	Relayed bool             `cbor:"8,keyasint,omitempty"` // the head's broadcasts do not reach it
+	WalkIn  time.Time        `cbor:"9,keyasint,omitzero"`  // when someone last took it back
 }
 
-// InRoom is the machine's room, which may be the default one.
-func (m Machine) InRoom() job.RoomName { return cmp.Or(m.Room, job.DefaultRoom) }
+// Room is what the config does not say of one.
+type Room struct {
+	Name     job.RoomName  `cbor:"1,keyasint"`
+	Override room.Override `cbor:"2,keyasint,omitzero"`
+	Usage    Usage         `cbor:"3,keyasint,omitzero"`
+}
+
+// Usage is what a room has given and cost.
+type Usage struct {
+	CoreHours    float64 `cbor:"1,keyasint"`
+	PoweredHours float64 `cbor:"2,keyasint"`
+	WattHours    float64 `cbor:"3,keyasint"`
+}
+
+// Plus adds two.
+func (u Usage) Plus(more Usage) Usage {
+	return Usage{u.CoreHours + more.CoreHours, u.PoweredHours + more.PoweredHours, u.WattHours + more.WattHours}
+}
+
+// Clock is what is known of the head's time of day.
+type Clock struct {
+	Latest time.Time `cbor:"1,keyasint"` // that any entry had
+	// Boot and Origin are the kernel's boot id, and its time by a clock that a person confirmed.
+	Boot   string    `cbor:"2,keyasint,omitempty"`
+	Origin time.Time `cbor:"3,keyasint,omitzero"`
+}
 
 // Lease gives an address to a machine.
 type Lease struct {
@@ -51,6 +78,8 @@ type Change struct {
 	Forget job.NodeName      `cbor:"3,keyasint,omitempty"`
 	Lease  *Lease            `cbor:"4,keyasint,omitempty"`
 	Spend  *Spent            `cbor:"5,keyasint,omitempty"`
+	Room   *Room             `cbor:"6,keyasint,omitempty"`
+	Clock  *Clock            `cbor:"7,keyasint,omitempty"`
 }
 
 // State is all that the head must not forget. Only a Change alters it.
@@ -59,6 +88,8 @@ type State struct {
 	Machines map[job.NodeName]Machine
 	Leases   map[mac.Address]netip.Addr
 	Spent    map[Nonce]time.Time
+	Rooms    map[job.RoomName]Room
+	Clock    Clock
 
 	names   map[mac.Address]job.NodeName
 	holders map[netip.Addr]mac.Address
@@ -67,7 +98,7 @@ type State struct {
 func newState(lastID job.ID) *State {
 	return &State{
 		Queue: scheduler.NewQueue(lastID), Machines: map[job.NodeName]Machine{}, Leases: map[mac.Address]netip.Addr{},
-		Spent: map[Nonce]time.Time{}, names: map[mac.Address]job.NodeName{}, holders: map[netip.Addr]mac.Address{},
+		Rooms: map[job.RoomName]Room{}, Spent: map[Nonce]time.Time{}, names: map[mac.Address]job.NodeName{}, holders: map[netip.Addr]mac.Address{},
 	}
 }
 
@@ -78,7 +109,14 @@ func (s *State) ByMAC(address mac.Address) (Machine, bool) {
 }
 
 func (s *State) apply(change Change, now time.Time) {
+	if now.After(s.Clock.Latest) {
+		s.Clock.Latest = now
+	}
 	switch {
+	case change.Room != nil:
+		s.Rooms[change.Room.Name] = *change.Room
+	case change.Clock != nil:
+		s.Clock = *change.Clock
 	case change.Queue != nil:
 		s.Queue.Apply(*change.Queue, now)
 	case change.Put != nil:
@@ -112,7 +150,10 @@ type image struct {
 
 // image shares nothing with s that a later change could alter.
 func (s *State) image() image {
-	i := image{lastID: s.Queue.LastID()}
+	i := image{lastID: s.Queue.LastID(), changes: []Change{{Clock: new(s.Clock)}}}
+	for _, record := range s.Rooms {
+		i.changes = append(i.changes, Change{Room: &record})
+	}
 	for _, machine := range s.Machines {
 		i.changes = append(i.changes, Change{Put: &machine})
 	}

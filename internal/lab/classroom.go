@@ -4,6 +4,7 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,8 +37,10 @@ type Classroom struct {
 	// Dir holds the head's state, and every log.
 	Dir     string
 	Program string
-	Client  *api.Client
-	Head    *Process
+	// HeadProgram, if set, serves in place of Program.
+	HeadProgram string
+	Client      *api.Client
+	Head        *Process
 
 	pcs     []*PC
 	hosts   []*Host
@@ -84,18 +87,24 @@ func OwnNetwork(more ...string) []string {
 }
 
 // Serial is a config that puts the PCs' consoles into their logs.
-const Serial = "[boot]\nkernel_arguments = 'console=ttyAMA0 console=ttyS0,115200'\n"
+const Serial = "[boot]\nkernel_arguments = 'console=ttyS0,115200'\n"
 
 // Alone is a config that spares a head the wait for other DHCP servers' answers.
 // It ends inside the table of the network.
 const Alone = "[[network]]\ninterface = '" + Switch + "'\nbeside_other_dhcp = true\n"
 
+// Configure writes the head's config file.
+func (c *Classroom) Configure(config string) error {
+	return os.WriteFile(c.Path("nightgrid.toml"), []byte(config), 0o600)
+}
+
 // StartHead runs `nightgrid serve` and waits until it answers.
 func (c *Classroom) StartHead(ctx context.Context, config string, options ...string) error {
-	if err := os.WriteFile(c.Path("nightgrid.toml"), []byte(config), 0o600); err != nil {
+	if err := c.Configure(config); err != nil {
 		return err
 	}
 	cmd := c.Command(append([]string{"serve", "--config", c.Path("nightgrid.toml")}, options...)...)
+	cmd.Path = cmp.Or(c.HeadProgram, cmd.Path)
 	var err error
 	if c.Head, err = c.StartLogged(cmd, c.Path("head.log")); err != nil {
 		return err

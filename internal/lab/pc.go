@@ -1,31 +1,37 @@
 package lab
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"slices"
 	"strconv"
+	"sync"
 
 	"github.com/vishvananda/netlink"
 
 	"nightgrid/internal/mac"
 	"nightgrid/internal/quantity"
+	"nightgrid/internal/wake"
 	"nightgrid/internal/wire"
 )
 
 // Model is what a PC is made of.
 type Model struct {
-	Firmware Firmware
-	Card     string         // QEMU's name; default: the firmware's usual one
-	CPUs     int            // default 1
-	Memory   quantity.Bytes // default 1 GiB
-	MAC      mac.Address    // default: 52:54:00:00:00:NN
-	Switch   string         // default: the head's
-	Loss     float64        // the share of frames that its cable drops
-	Extra    []string       // further options for QEMU
+	Firmware  Firmware
+	Card      string         // QEMU's name; default: the firmware's usual one
+	CPUs      int            // default 1
+	Memory    quantity.Bytes // default 1 GiB
+	MAC       mac.Address    // default: 52:54:00:00:00:NN
+	Switch    string         // default: the head's
+	WakeOnLAN bool
+	Loss      float64  // the share of frames that its cable drops
+	Extra     []string // further options for QEMU
 }
 
 // PC is a virtual machine on the classroom's switch.
@@ -36,7 +42,9 @@ type PC struct {
 	room  *Classroom
 	cable *netlink.Tuntap
 	end   *os.File // the PC's end of the cable
+	mu    sync.Mutex
 	qemu  *Process
+	wakes int
 }
 
 // AddPC plugs in a PC that is switched off.
@@ -52,6 +60,9 @@ func (c *Classroom) AddPC(model Model) (*PC, error) {
 	var err error
 	if pc.end = pc.cable.Fds[0]; model.Loss > 0 {
 		pc.end, err = lossy(pc.end, model.Loss)
+	}
+	if model.WakeOnLAN {
+		err = errors.Join(err, c.listen(model.Switch, pc.hear))
 	}
 	return pc, errors.Join(err, pc.Plug(), model.Firmware.prepare(pc.file("nvram")))
 }
@@ -79,12 +90,34 @@ func (pc *PC) Traffic() (bytes uint64, err error) {
 }
 
 // PowerOn starts the PC, and does not wait for it to boot.
-func (pc *PC) PowerOn() (err error) {
+func (pc *PC) PowerOn() error {
+	pc.mu.Lock()
+	defer pc.mu.Unlock()
+	return pc.start()
+}
+
+// hear does what a sleeping card does.
+func (pc *PC) hear(frame []byte) {
+	pc.mu.Lock()
+	defer pc.mu.Unlock()
+	if bytes.Contains(frame, wake.Packet(pc.MAC)) && pc.WakeOnLAN && pc.isOff() && pc.start() == nil {
+		pc.wakes++
+	}
+}
+
+// Wakes counts how often a magic packet has switched the PC on.
+func (pc *PC) Wakes() int {
+	pc.mu.Lock()
+	defer pc.mu.Unlock()
+	return pc.wakes
+}
+
+func (pc *PC) start() (err error) {
 	cable, card := "tap", cmp.Or(pc.Card, pc.Firmware.card())+",netdev=cable,mac="+pc.MAC.String()
 	if pc.Loss > 0 {
 		cable = "socket"
 	}
-	args := append(pc.Firmware.command(pc.file("nvram")), "-nodefaults", "-display", "none",
+	args := append(pc.Firmware.command(pc.file("nvram")), "-nodefaults", "-display", "none", "-qmp", "unix:"+pc.file("qmp")+",server=on,wait=off",
 		"-chardev", "file,id=console,append=on,path="+pc.file("console.log"), "-serial", "chardev:console", "-netdev", cable+",id=cable,fd=3")
 	if pc.Firmware != Pi3 {
 		card += ",bootindex=1"
@@ -100,6 +133,8 @@ func (pc *PC) PowerOn() (err error) {
 
 // CutPower stops the PC without warning.
 func (pc *PC) CutPower() {
+	pc.mu.Lock()
+	defer pc.mu.Unlock()
 	if pc.qemu != nil {
 		pc.qemu.Kill()
 	}
@@ -107,6 +142,12 @@ func (pc *PC) CutPower() {
 
 // IsOff reports whether the PC has no power.
 func (pc *PC) IsOff() bool {
+	pc.mu.Lock()
+	defer pc.mu.Unlock()
+	return pc.isOff()
+}
+
+func (pc *PC) isOff() bool {
 	if pc.qemu == nil {
 		return true
 	}
@@ -126,6 +167,35 @@ func (pc *PC) Console() string {
 }
 
 func (pc *PC) remove() {
+	pc.mu.Lock()
+	pc.WakeOnLAN = false
+	pc.mu.Unlock()
 	pc.CutPower()
 	wire.CloseAll(append(pc.cable.Fds, pc.end)...)
+}
+
+// Monitor gives QEMU's answer to a line such as "sendkey a" or "system_powerdown".
+func (pc *PC) Monitor(line string) (string, error) {
+	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: pc.file("qmp")})
+	if err != nil {
+		return "", err
+	}
+	defer conn.Close()
+	if _, err := fmt.Fprintf(conn, `{"execute":"qmp_capabilities"}{"execute":"human-monitor-command","arguments":{"command-line":%q},"id":1}`, line); err != nil {
+		return "", err
+	}
+	for replies := json.NewDecoder(conn); ; {
+		var reply struct {
+			ID     int
+			Return json.RawMessage
+		}
+		if err := replies.Decode(&reply); err != nil {
+			return "", err
+		}
+		if reply.ID == 1 {
+			var text string
+			err := json.Unmarshal(reply.Return, &text)
+			return text, err
+		}
+	}
 }

@@ -29,6 +29,7 @@ func TestImports(t *testing.T) {
 	const pure = `^(os|net|net/http|syscall|sync|context|math/rand.*|crypto/rand|golang.org/x/sys/.*)$`
 	for _, rule := range []struct{ from, list, forbidden string }{
 		{"scheduler", "Imports", pure},
+		{"internal/room", "Imports", pure},
 		{"bootserver", "Deps", `^nightgrid/(scheduler|nodeagent|internal/(job|head|journal))`},
 		{"cmd/nightgrid-agent", "Deps", `^nightgrid/(scheduler|bootserver|images|internal/(head|journal|api|files/export))|cobra|grpc|^net/http$`},
 		{"images", "Deps", `^nightgrid/(scheduler|bootserver|nodeagent|internal/head)`},
@@ -44,7 +45,7 @@ func TestImports(t *testing.T) {
 
 func TestCoresOwnNoClockOrGoroutine(t *testing.T) {
 	clock := regexp.MustCompile(`^(Now|Since|Until|Sleep|After|AfterFunc|NewTimer|NewTicker)$`)
-	for _, core := range []string{"scheduler"} {
+	for _, core := range []string{"scheduler", "internal/room"} {
 		for _, name := range goTool(t, "list", "-f", `{{range .GoFiles}}{{$.Dir}}/{{.}} {{end}}`, "nightgrid/"+core) {
 			file, err := parser.ParseFile(token.NewFileSet(), name, nil, 0)
 			if err != nil {

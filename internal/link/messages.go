@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"nightgrid/internal/job"
+	"nightgrid/internal/mac"
 	"nightgrid/internal/quantity"
 )
 
@@ -78,6 +79,8 @@ type Hardware struct {
 	NoLimits bool           `cbor:"8,keyasint,omitempty"`
 	CPU      string         `cbor:"9,keyasint,omitempty"`  // maker, family, model and stepping, for its microcode
 	Lockdown bool           `cbor:"10,keyasint,omitempty"` // as under Secure Boot
+	Watchdog bool           `cbor:"11,keyasint,omitempty"`
+	Wakes    bool           `cbor:"12,keyasint,omitempty"` // Wake-on-LAN is armed
 }
 
 // Hello opens the control stream.
@@ -101,6 +104,7 @@ type Welcome struct {
 	Hosts  string             `cbor:"4,keyasint,omitempty"`
 	Stale  []job.Attempt      `cbor:"5,keyasint,omitempty"` // to kill before anything thaws
 	Search string             `cbor:"6,keyasint,omitempty"` // the search line of the head's resolv.conf
+	Orders Orders             `cbor:"7,keyasint,omitzero"`
 }
 
 // Report is an attempt's end. The node repeats it until it is acknowledged.
@@ -114,7 +118,7 @@ type FromNode struct {
 	Beat    time.Duration `cbor:"1,keyasint,omitempty"` // the node's monotonic clock
 	Reports []Report      `cbor:"2,keyasint,omitempty"`
 	Log     []string      `cbor:"3,keyasint,omitempty"`
-	Leaving bool          `cbor:"4,keyasint,omitempty"` // its jobs are dead
+	Leaving *Farewell     `cbor:"4,keyasint,omitempty"`
 }
 
 // Assignment is an attempt to run.
@@ -135,6 +139,8 @@ type FromHead struct {
 	Start        []Assignment  `cbor:"2,keyasint,omitempty"`
 	Stop         []job.Attempt `cbor:"3,keyasint,omitempty"`
 	Acknowledged []job.Attempt `cbor:"4,keyasint,omitempty"`
+	Orders       Orders        `cbor:"5,keyasint,omitzero"` // with each Beat
+	Wake         []mac.Address `cbor:"6,keyasint,omitempty"`
 }
 
 // Descriptor tells a job's standard output from its standard error.

@@ -53,4 +53,5 @@ type Ticket struct {
 	Token  string        `cbor:"1,keyasint"`
 	MAC    []byte        `cbor:"2,keyasint"` // of the card that the machine booted from
 	GiveUp time.Duration `cbor:"3,keyasint"` // how long to look for the head
+	Orders Orders        `cbor:"4,keyasint"`
 }

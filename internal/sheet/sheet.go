@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"nightgrid/internal/textfile"
 )
 
 // maxTitle bounds the rows above the header.
@@ -30,8 +32,7 @@ type Row struct {
 
 // Read returns the rows beneath the header that hold anything.
 func Read(text string, columns ...Column) ([]Row, error) {
-	// Old Macs end lines with a bare carriage return.
-	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)
+	text = textfile.Lines(text)
 	for _, separator := range ",;\t|" {
 		table := csv.NewReader(strings.NewReader(text))
 		table.Comma, table.FieldsPerRecord, table.TrimLeadingSpace = separator, -1, separator != '\t'

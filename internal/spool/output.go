@@ -42,7 +42,7 @@ func (w *Writer) Put(chunk link.Chunk, data []byte) (int64, error) {
 	record := binary.BigEndian.AppendUint32(append(make([]byte, 0, headerSize+len(data)), byte(chunk.Descriptor)), uint32(len(data)))
 	record = append(record, data...)
 	next := chunk.Offset + int64(len(record))
-	if limit := w.job.store.limits.Task; next > int64(limit) {
+	if limit := w.job.store.limits().Task; next > int64(limit) {
 		return 0, fmt.Errorf("it passed the limit of %v; send it to a file with --output", limit)
 	}
 	return next, w.job.writeAt(w.file, record, chunk.Offset)

@@ -28,7 +28,7 @@ type Limits struct {
 // Store is the spool's directory.
 type Store struct {
 	dir    string
-	limits Limits
+	limits func() Limits
 
 	mu    sync.Mutex
 	users map[uint32]*usage
@@ -41,7 +41,7 @@ type usage struct {
 }
 
 // New keeps the spool beneath dir, which users must not be able to enter.
-func New(dir string, limits Limits) *Store {
+func New(dir string, limits func() Limits) *Store {
 	return &Store{dir: dir, limits: limits, users: map[uint32]*usage{}}
 }
 
@@ -81,7 +81,7 @@ func (j Job) charge(size int64) bool {
 	u.counted.Do(func() { u.bytes = sizeOf(filepath.Dir(j.dir)) })
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if size > 0 && u.bytes+size > int64(j.store.limits.User) {
+	if size > 0 && u.bytes+size > int64(j.store.limits().User) {
 		return false
 	}
 	u.bytes += size
@@ -108,7 +108,7 @@ func (j Job) writeAt(file *os.File, data []byte, offset int64) error {
 	case !disk.HasRoom(file):
 		return errors.New("the head's disk is full; free some space there")
 	case !j.charge(growth):
-		return fmt.Errorf("your jobs' logs have reached your quota of %v; free it with `nightgrid logs --delete ID`", j.store.limits.User)
+		return fmt.Errorf("your jobs' logs have reached your quota of %v; free it with `nightgrid logs --delete ID`", j.store.limits().User)
 	}
 	if _, err := file.WriteAt(data, offset); err != nil {
 		j.charge(-growth)

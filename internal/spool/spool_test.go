@@ -8,6 +8,8 @@ import (
 	"nightgrid/internal/link"
 )
 
+func small() Limits { return Limits{Task: 100, User: 100} }
+
 func put(j Job, offset int64, text string) (int64, error) {
 	writer, err := j.Writer(job.Attempt{})
 	if err != nil {
@@ -18,7 +20,7 @@ func put(j Job, offset int64, text string) (int64, error) {
 }
 
 func TestAChunkSentTwiceIsStoredOnce(t *testing.T) {
-	j := New(t.TempDir(), Limits{Task: 100, User: 100}).Job(1, 1)
+	j := New(t.TempDir(), small).Job(1, 1)
 	_, _ = put(j, 0, "a")
 	next, _ := put(j, 0, "a")
 	_, _ = put(j, next, "b")
@@ -30,7 +32,7 @@ func TestAChunkSentTwiceIsStoredOnce(t *testing.T) {
 }
 
 func TestPromise6AQuotaIsOneUsersAndSurvivesARestart(t *testing.T) {
-	dir, limits, text := t.TempDir(), Limits{Task: 100, User: 100}, strings.Repeat("x", 60)
+	dir, limits, text := t.TempDir(), small, strings.Repeat("x", 60)
 	if _, err := put(New(dir, limits).Job(1, 1), 0, text); err != nil {
 		t.Fatal(err)
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -29,4 +30,9 @@ func From(stream io.Reader, name string, limit quantity.Bytes) (string, error) {
 		err = fmt.Errorf("%s is larger than %v; check that it is the right file", name, limit)
 	}
 	return string(text), err
+}
+
+// Lines ends every line as Unix does.
+func Lines(text string) string {
+	return strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n").Replace(text)
 }

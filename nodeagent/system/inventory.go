@@ -27,6 +27,7 @@ func Inventory() link.Hardware {
 	return link.Hardware{
 		Arch: runtime.GOARCH, CPUs: runtime.NumCPU(), Memory: memory / quantity.MiB * quantity.MiB,
 		CPUModel: valueAfter(cpu, "model name", ":"), CPU: signature(cpu),
+		Watchdog: readText("/sys/class/watchdog/watchdog0/dev") != "",
 		Lockdown: strings.HasPrefix(readText("/sys/kernel/security/lockdown"), "none "),
 		Model: cmp.Or(readText("/proc/device-tree/model"),
 			strings.TrimSpace(readText("/sys/class/dmi/id/sys_vendor")+" "+readText("/sys/class/dmi/id/product_name"))),

@@ -12,6 +12,7 @@ import (
 
 	"github.com/insomniacslk/dhcp/dhcpv4"
 	"github.com/insomniacslk/dhcp/dhcpv4/nclient4"
+	"github.com/safchain/ethtool"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
@@ -56,13 +57,30 @@ func Connect(ctx context.Context, log *slog.Logger, mac net.HardwareAddr, driver
 	if !poll(ctx, func() bool { return n.find(mac) && n.card.Attrs().RawFlags&unix.IFF_LOWER_UP != 0 }) {
 		return nil, fmt.Errorf("%s has no link; check its cable and switch", name)
 	}
-	var err error
+	// The DHCP client only polls for randomness. Without a generator in the CPU,
+	// the kernel gathers it only for a caller that waits.
+	_, err := unix.Getrandom(make([]byte, 1), 0)
 	linked := time.Now()
 	if !poll(ctx, func() bool { err = n.request(ctx); return err == nil }) {
 		return nil, fmt.Errorf("no DHCP server answered on %s: %w", name, err)
 	}
 	n.Waited = time.Since(linked)
 	return n, nil
+}
+
+// Card is the name of the boot interface.
+func (n *Network) Card() string { return n.card.Attrs().Name }
+
+// ArmWakeOnLAN undoes what most drivers do on loading, and reports whether the card can.
+func (n *Network) ArmWakeOnLAN() bool {
+	tool, err := ethtool.NewEthtool()
+	if err != nil {
+		return false
+	}
+	defer tool.Close()
+	was, _ := tool.GetWakeOnLan(n.Card())
+	_, err = tool.SetWakeOnLan(n.Card(), ethtool.WakeOnLan{Opts: was.Opts | ethtool.WAKE_MAGIC})
+	return err == nil
 }
 
 // adopt gives a Pi's only card the address that its ROM used. The card stores

@@ -106,14 +106,16 @@ func (b bench) bootPlain(figures *bootFigures, image []byte, arguments string, p
 
 // plainPolicy boots every machine into one initramfs.
 type plainPolicy struct {
-	kit   *images.Kit
-	image []byte
+	kit       *images.Kit
+	image     []byte
+	arguments string
 }
 
 func (plainPolicy) Admit(bootserver.Client) error          { return nil }
 func (plainPolicy) Observe(bootserver.Event)               {}
 func (plainPolicy) Assign(mac.Address, netip.Addr) error   { return nil }
 func (plainPolicy) Fixed(mac.Address) bool                 { return false }
+func (p plainPolicy) KernelArguments() string              { return p.arguments }
 func (plainPolicy) Keeps(mac.Address) bool                 { return true }
 func (p plainPolicy) Kit(images.Arch) (*images.Kit, error) { return p.kit, nil }
 
@@ -122,10 +124,10 @@ func (p plainPolicy) Initramfs(bootserver.Client, netip.AddrPort) ([][]byte, err
 }
 
 func servePlainBoot(args []string) {
-	policy := plainPolicy{get(images.DefaultCache().Open(images.AMD64)), get(os.ReadFile(args[0]))}
+	policy := plainPolicy{get(images.DefaultCache().Open(images.AMD64)), get(os.ReadFile(args[0])), args[1]}
 	network := &bootserver.Network{Interface: lab.Switch, Range: get(bootserver.ParseRange(lab.Range)), LeaseTime: time.Hour, Shared: true}
 	server := &bootserver.Server{
-		Networks: []*bootserver.Network{network}, Leases: bootserver.NewLeases(policy, nil, time.Now()), Policy: policy, Port: 7170, KernelArguments: args[1],
+		Networks: []*bootserver.Network{network}, Leases: bootserver.NewLeases(policy, nil, time.Now()), Policy: policy, Port: 7170,
 	}
 	get(network.Attach())
 	must(server.Listen(context.Background()))
