@@ -7,12 +7,12 @@ OTHER_ARCH := $(filter-out $(shell go env GOARCH),amd64 arm64)
 # A virtual classroom is namespaces, and those need root.
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=NIGHTGRID_CACHE)
 SAY_SUDO := $(if $(SUDO),@echo "Using sudo to build a virtual classroom in private namespaces." >&2)
-TEST := go test -exec '$(SUDO) env RAPID_SEED=$(SEED) RAPID_NOFAILFILE=true NIGHTGRID_TEST_PROGRAMS=$(CURDIR)/.tools/programs'
+TEST := go test -exec '$(SUDO) env NIGHTGRID_SAMPLES=$(NIGHTGRID_SAMPLES) RAPID_SEED=$(SEED) RAPID_NOFAILFILE=true NIGHTGRID_TEST_PROGRAMS=$(CURDIR)/.tools/programs'
 
 DEMO_NEEDS := qemu-system-x86 ovmf ipxe-qemu mmdebstrap debian-archive-keyring
 QUICK_NEEDS := gcc libc6-dev python3 util-linux
-TEST_NEEDS := $(DEMO_NEEDS) ncbi-blast+ cpio qemu-system-arm qemu-efi-aarch64 dnsmasq-base isc-dhcp-relay nftables ethtool mtools e2fsprogs
-BENCH_NEEDS := $(DEMO_NEEDS) busybox-static slurmctld slurmd slurm-client munge dnsmasq-base kea-dhcp4-server nbd-server e2fsprogs
+TEST_NEEDS := $(DEMO_NEEDS) ncbi-blast+ cpio qemu-system-arm qemu-efi-aarch64 dnsmasq-base isc-dhcp-relay nftables ethtool iproute2 mtools e2fsprogs
+BENCH_NEEDS := $(DEMO_NEEDS) busybox-static slurmctld slurmd slurm-client munge dnsmasq-base kea-dhcp4-server ethtool nbd-server e2fsprogs
 
 .PHONY: build demo test lint quick-test vm-test fuzz bench install
 

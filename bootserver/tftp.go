@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"net"
 	"net/netip"
 	"time"
 
@@ -30,6 +31,11 @@ func (s *Server) startTFTP(ctx context.Context, local netip.Addr) error {
 	if err != nil {
 		return err
 	}
+	s.serveTFTP(conn, local)
+	return nil
+}
+
+func (s *Server) serveTFTP(conn *net.UDPConn, local netip.Addr) {
 	slots := make(chan struct{}, maxTransfers)
 	server := tftp.NewServer(func(name string, to io.ReaderFrom) error {
 		select {
@@ -49,7 +55,6 @@ func (s *Server) startTFTP(ctx context.Context, local netip.Addr) error {
 		go server.Shutdown() // it waits out the retries to any machine that is gone
 	})
 	s.loops = append(s.loops, func() { _ = server.Serve(conn) }) // it fails only for an address that is no IP
-	return nil
 }
 
 func (s *Server) sendTFTP(name string, to io.ReaderFrom, local netip.Addr) error {

@@ -17,7 +17,7 @@ func TestPromise2TwoDays(t *testing.T) {
 	s := newSchool(t, lab.Serial+ownNetwork, "notice = 'Der Rechner rechnet.'\n")
 	s.lessons(room.Span{Start: time.Now(), End: time.Now().Add(time.Hour)})
 	s.open()
-	pcs := []*lab.PC{s.addPC(lab.Model{Firmware: lab.BIOS, WakeOnLAN: true}), s.addPC(lab.Model{Firmware: lab.UEFI, WakeOnLAN: true})}
+	pcs := []*lab.PC{s.addPC(lab.Model{WakeOnLAN: true}), s.addPC(lab.Model{WakeOnLAN: true})}
 	long := s.alice.Submit("--array", "1-2", "sh", "-c", `trap 'echo $NIGHTGRID_ATTEMPT > warned-$NIGHTGRID_TASK_ID; exit 0' TERM; echo up; [ $NIGHTGRID_ATTEMPT = 2 ] || { sleep 9999 & wait; }`)
 	for _, pc := range pcs {
 		untilShown(s.Room, pc, desktopSays, 1)
@@ -66,7 +66,7 @@ func TestWalkInAndOverride(t *testing.T) {
 	s := newSchool(t, lab.Serial+ownNetwork, "")
 	s.open()
 	usb := []string{"-device", "qemu-xhci"}
-	first, second := s.addPC(lab.Model{Firmware: lab.BIOS, Extra: usb}), s.addPC(lab.Model{Firmware: lab.BIOS})
+	first, second := s.addPC(lab.Model{Extra: usb}), s.addPC(lab.Model{})
 	s.computing(first)
 	id := s.runOn("[ $NIGHTGRID_ATTEMPT = 2 ] || sha1sum /dev/zero")
 	s.monitor(first, "device_add usb-kbd") // plugged in later, it takes over from PS/2
@@ -94,8 +94,8 @@ func TestOnlyWhatTheQueueNeedsIsWoken(t *testing.T) {
 	t.Parallel()
 	s := newSchool(t, lab.Serial+ownNetwork, "idle_off = '3s'\n")
 	s.open()
-	dead := s.addPC(lab.Model{Firmware: lab.BIOS})
-	pcs := []*lab.PC{s.addPC(lab.Model{Firmware: lab.BIOS, WakeOnLAN: true}), s.addPC(lab.Model{Firmware: lab.BIOS, WakeOnLAN: true})}
+	dead := s.addPC(lab.Model{})
+	pcs := []*lab.PC{s.addPC(lab.Model{WakeOnLAN: true}), s.addPC(lab.Model{WakeOnLAN: true})}
 	wakes := func() int { return pcs[0].Wakes() + pcs[1].Wakes() }
 	s.Until("grid mode", func() bool { return s.room().Mode == room.Grid })
 	<-time.After(5 * time.Second)
@@ -115,7 +115,7 @@ func TestARoomBehindARouterKeepsOnePCAwake(t *testing.T) {
 	s := newSchool(t, lab.Serial+lab.Alone+"subnet = '10.88.0.0/24'\ndhcp_range = '10.88.0.100-200'\n", "idle_off = '3s'\n")
 	s.Router()
 	s.open()
-	far := lab.Model{Firmware: lab.BIOS, WakeOnLAN: true, Switch: labtest.FarSwitch}
+	far := lab.Model{WakeOnLAN: true, Switch: labtest.FarSwitch}
 	waker, sleeper := s.addPC(far), s.addPC(far)
 	s.computing(waker)
 	s.Must(sleeper.PowerOn())
@@ -138,7 +138,7 @@ func TestPlugsMaintenanceAndARoomLeftOff(t *testing.T) {
 	s.root.Write("plug", `echo "$@" >> `+s.Path("plug.log"))
 	s.config += "power_command = ['/bin/sh', '" + s.root.Home + "/plug']\n"
 	s.open()
-	pc := s.addPC(lab.Model{Firmware: lab.BIOS, WakeOnLAN: true})
+	pc := s.addPC(lab.Model{WakeOnLAN: true})
 	s.computing(pc)
 	const off, on = "off pc1 52:54:00:00:00:01\n", "on pc1 52:54:00:00:00:01\n"
 	s.root.Run("room", "set", "lab-1", "off")

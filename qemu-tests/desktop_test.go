@@ -5,6 +5,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"nightgrid/images"
 	"nightgrid/internal/api"
@@ -23,6 +24,7 @@ printf '[Match]\nName=e*\n[Network]\nDHCP=ipv4\n' > etc/systemd/network/all.netw
 mkdir -p etc/systemd/system/getty@tty1.service.d
 printf '[Service]\nRestart=no\nExecStart=\nExecStart=-/sbin/agetty --autologin root tty1\n' > etc/systemd/system/getty@tty1.service.d/pupil.conf
 cat > root/.profile <<'END'
+exec > /dev/ttyS0 2>&1
 systemctl start systemd-networkd
 /root/nightgrid-desktop install --head 10.77.0.1 --idle 1s
 read key
@@ -65,5 +67,9 @@ func TestTheLinuxServiceLeavesAPupilAlone(t *testing.T) {
 	says("someone is logged in")
 	s.monitor(pc, "sendkey ret")
 	says("an update is running")
-	runsAJob(s.Room, pc)
+	s.Node(pc, api.Ready)
+	labtest.Equal(s.Room, "where a job ran", s.alice.Run("run", "hostname"), "pc-000001\n")
+	lesson := s.morning(22*time.Second, time.Hour)
+	s.Until("its own system", func() bool { return s.Node(pc, api.Ready, api.Desktop, api.Lost).Note != "" })
+	t.Logf("its own system reported %.0f s after the deadline", time.Since(lesson.Start.Add(-margin)).Seconds())
 }

@@ -25,8 +25,8 @@ func TestPromise1WithNoHead(t *testing.T) {
 	t.Parallel()
 	s := newSchool(t, lab.Serial+ownNetwork, "")
 	s.open()
-	bios := lab.Model{Firmware: lab.BIOS}
-	pulled, stubborn, blocked := s.addPC(bios), s.addPC(bios), s.addPC(bios)
+	plain := lab.Model{}
+	pulled, stubborn, blocked := s.addPC(plain), s.addPC(plain), s.addPC(plain)
 	s.computing(pulled, stubborn, blocked)
 	s.runOn("sleep 9999")
 	s.runOn("trap '' TERM INT HUP; while :; do sleep 1; done")
@@ -59,7 +59,7 @@ func TestPromise1WithAFrozenAgentAndAHungKernel(t *testing.T) {
 	s := newSchool(t, "[boot]\nkernel_arguments = 'console=ttyS0,115200 panic=0'\n"+ownNetwork, "")
 	s.HeadProgram = filepath.Join(programs, "faulty")
 	s.open()
-	frozen, hung := s.addPC(lab.Model{Firmware: lab.BIOS}), s.addPC(lab.Model{Firmware: lab.BIOS, Extra: []string{"-device", "i6300esb"}})
+	frozen, hung := s.addPC(lab.Model{}), s.addPC(lab.Model{Extra: []string{"-device", "i6300esb"}})
 	s.computing(frozen, hung)
 	s.Contains(s.root.Try("doctor").Stdout, "warning: pc1 [no-watchdog]")
 	s.runOn("sleep 9999")
@@ -76,7 +76,7 @@ func TestPromise1WithASteppedClock(t *testing.T) {
 	s := newSchool(t, lab.Serial+ownNetwork, "")
 	s.HeadProgram = filepath.Join(programs, "faulty")
 	s.open()
-	pc := s.addPC(lab.Model{Firmware: lab.BIOS})
+	pc := s.addPC(lab.Model{})
 	// Back, which would put the lesson off; forward, past its end.
 	for night, skew := range []string{"-3h", "3h"} {
 		s.lessons()
@@ -100,11 +100,11 @@ func TestPromise1WithAFullDiskAndARestartMidSwitch(t *testing.T) {
 	s := newSchool(t, lab.Serial+ownNetwork, "")
 	s.Must(os.Symlink(small, s.State()), os.Chmod(filepath.Dir(small), 0o755))
 	s.open()
-	on := s.addPC(lab.Model{Firmware: lab.BIOS})
+	on := s.addPC(lab.Model{})
 	s.computing(on)
 	id := s.alice.Submit("sleep", "9999")
 	s.Node(on, api.Busy)
-	off := s.addPC(lab.Model{Firmware: lab.BIOS, WakeOnLAN: true})
+	off := s.addPC(lab.Model{WakeOnLAN: true})
 	lesson := s.morning(22*time.Second, time.Hour)
 	s.root.Exec("/bin/sh", "-c", "cat /dev/zero > "+s.State()+"/filler")
 	longWord := strings.Repeat("x", 100_000)

@@ -1,7 +1,6 @@
 package qemutests
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"os"
@@ -9,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"nightgrid/images"
 	"nightgrid/internal/api"
 	"nightgrid/internal/lab"
 	"nightgrid/internal/lab/labtest"
@@ -84,19 +82,16 @@ func bootSector() []byte {
 	return disk
 }
 
-// addPC makes an approved PC that is off, with a system on its own disk and a
+// addPC makes an approved BIOS PC that is off, with a system on its own disk and a
 // hardware clock that is years behind.
 func (s *school) addPC(model lab.Model) *lab.PC {
 	disk := s.Path(fmt.Sprintf("disk%d", len(s.disks)))
-	if model.Firmware == lab.BIOS {
-		s.Must(os.WriteFile(disk, bootSector(), 0o600))
-	} else {
-		s.root.Write("grub.cfg", "echo "+desktopSays+"\nsleep 100000\n")
-		s.root.Shell(fmt.Sprintf("truncate -s 8M %s; m() { c=$1; shift; $c -i %[1]s \"$@\"; }; m mformat; m mmd ::EFI ::EFI/BOOT ::grub; m mcopy grub.cfg ::grub; m mcopy %s ::EFI/BOOT/BOOTX64.EFI",
-			disk, kitFor(s.T, images.AMD64).Path(images.GRUB)))
-	}
+	s.Must(os.WriteFile(disk, bootSector(), 0o600))
 	s.disks[disk] = s.checksum(disk)
-	model.Memory, model.Card = 512<<20, cmp.Or(model.Card, "e1000") // QEMU's one card with Wake-on-LAN
+	model.Firmware, model.Memory = lab.BIOS, 512<<20
+	if model.WakeOnLAN {
+		model.Card = "rtl8139" // QEMU's e1000 offers none
+	}
 	model.Extra = append(model.Extra, "-rtc", "base=2009-06-01T00:00:00", "-drive", "if=none,id=own,format=raw,file="+disk, "-device", "ide-hd,drive=own,bootindex=2")
 	pc, err := s.AddPC(model)
 	s.Must(err)

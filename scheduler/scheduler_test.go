@@ -158,3 +158,35 @@ func TestAnyHistoryKeepsTheBooksAndDrains(t *testing.T) {
 		}
 	})
 }
+
+func TestOnlyWhatCanFinishStarts(t *testing.T) {
+	q, a := NewQueue(0), node("a", 2)
+	a.Left = time.Hour
+	q.submit(job.Spec{CPUs: 2, Time: 2 * time.Hour}, "")
+	q.submit(job.Spec{CPUs: 2}, "1-2")
+	if diff := gocmp.Diff([]string{"2.1.1@a"}, q.startAll(a)); diff != "" {
+		t.Fatal(diff)
+	}
+	// What was evicted after an hour waits for more than an hour, and holds up nothing.
+	q.Apply(Change{End: new(q.Judge(q.Running("a")[0], job.Outcome{State: job.Lost, EvictedAfter: time.Hour}, nil))}, time.Time{})
+	if diff := gocmp.Diff([]string{"2.2.1@a"}, q.startAll(a)); diff != "" {
+		t.Fatal(diff)
+	}
+	if diff := gocmp.Diff([]string{"1.0.1@b", "2.1.2@b"}, q.startAll(a, node("b", 4))); diff != "" {
+		t.Fatal(diff)
+	}
+}
+
+func TestWakeTakesTheFewest(t *testing.T) {
+	q, awake, asleep := NewQueue(0), []Node{node("on", 2)}, []Node{node("a", 2), node("b", 2), node("c", 4), node("d", 2)}
+	for _, step := range []struct {
+		cpus  int
+		array string
+		want  []job.NodeName
+	}{{1, "1-2", nil}, {1, "1-50%2", []job.NodeName{"a"}}, {3, "", []job.NodeName{"a", "c"}}, {1, "", []job.NodeName{"a", "c"}}, {9, "", []job.NodeName{"a", "c"}}} {
+		q.submit(job.Spec{CPUs: step.cpus}, step.array)
+		if got := q.Wake(awake, asleep); !slices.Equal(got, step.want) {
+			t.Fatalf("after job %d it wakes %v, want %v", q.LastID(), got, step.want)
+		}
+	}
+}

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -30,7 +31,8 @@ type story struct {
 //	serve [CONFIG [OPTION...]]   start the head
 //	agent NAME [OPTION...]       join a node
 //	stop NAME                    end a node with SIGTERM, or the head with SIGKILL
-//	alice|bob|root SCRIPT        run a shell's line as that user, in $WORK/NAME
+//	daemon PROGRAM [ARG...]      start a server in the directory of the config
+//	alice|bob|root SCRIPT        run a shell's line as that user, at home
 func TestStories(t *testing.T) {
 	scripts, _ := filepath.Glob("testdata/*.txtar")
 	for _, script := range scripts {
@@ -38,7 +40,7 @@ func TestStories(t *testing.T) {
 			t.Parallel()
 			s := &story{Room: labtest.New(t, programs), agents: map[string]*lab.Process{}}
 			s.users = map[string]labtest.User{"alice": s.AddUser("alice"), "bob": s.AddUser("bob"), "root": s.Root()}
-			commands := map[string]func(*testscript.TestScript, bool, []string){"serve": s.serve, "agent": s.agent, "stop": s.stop}
+			commands := map[string]func(*testscript.TestScript, bool, []string){"serve": s.serve, "agent": s.agent, "stop": s.stop, "daemon": s.daemon}
 			for name, user := range s.users {
 				commands[name] = func(ts *testscript.TestScript, fails bool, args []string) { shell(ts, user, fails, args) }
 			}
@@ -70,6 +72,11 @@ func (s *story) agent(ts *testscript.TestScript, _ bool, args []string) {
 	agent, err := s.Join(s.Context(), args[0], args[1:]...)
 	ts.Check(err)
 	s.agents[args[0]] = agent
+}
+
+func (s *story) daemon(ts *testscript.TestScript, _ bool, args []string) {
+	_, err := s.Start(&exec.Cmd{Path: args[0], Args: args, Dir: s.Dir})
+	ts.Check(err)
 }
 
 func (s *story) stop(ts *testscript.TestScript, _ bool, args []string) {

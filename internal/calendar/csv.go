@@ -46,6 +46,10 @@ func (r *reading) readCSV(text string) error {
 	}
 	dates := newDateReader(days)
 	for i, row := range rows {
+		if r.Location != "" && row.place == "" {
+			// As under a merged cell. It may well be this room's.
+			return fmt.Errorf("line %d: it has no room; fill one into every row, under the heading room", table[i].Line)
+		}
 		if !r.isHere(row.place) {
 			continue
 		}

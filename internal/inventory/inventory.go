@@ -40,6 +40,15 @@ func parse(text string) (machines []api.Listed, err error) {
 		{Names: strings.Fields("fixedaddress fixedip")},
 	}
 	rows, err := sheet.Read(text, columns...)
+	if first := strings.FieldsFunc(text[:min(len(text), 200)], func(r rune) bool { return strings.ContainsRune(",;\t\r\n", r) }); err != nil && len(first) > 1 {
+		if _, notMAC := mac.Parse(first[1]); notMAC == nil { // a list with no header, in the usual order
+			separator := text[len(first[0]):][:1]
+			rows, err = sheet.Read("name"+separator+"mac"+separator+"room\n"+text, columns...)
+			for i := range rows {
+				rows[i].Line--
+			}
+		}
+	}
 	if err != nil {
 		return nil, err
 	}

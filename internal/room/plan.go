@@ -148,15 +148,16 @@ func Decide(s Situation) Plan {
 		return plan
 	}
 	usual := s.planned()
+	if s.Now.Before(o.Since) {
+		return usual // the clock has gone back, which would stretch it
+	}
 	if !o.Forced {
 		// It takes a short gap or a maintenance window, and never a lesson.
 		began := slices.ContainsFunc(s.Schedule.Wakes, func(w Span) bool { return w.End.After(o.Since) && !w.Start.After(s.Now) })
-		if began || !s.known() {
+		if began || !s.known() || o.Since.Before(s.Schedule.Covers.Start) {
 			return usual
 		}
 		plan.Until = sooner(sooner(plan.Until, NextStart(s.Schedule.Wakes, s.Now)), sooner(s.Schedule.Unknown, s.Schedule.Covers.End))
-	} else if s.Now.Before(o.Since) {
-		return usual // the clock has gone back, which would stretch it
 	}
 	if window, free := spanAt(s.Schedule.Free, plan.Until); free && s.ClockTrusted {
 		plan.Until = window.End // the timetable carries on from it

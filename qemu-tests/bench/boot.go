@@ -45,12 +45,12 @@ func benchPC(room *lab.Classroom) *lab.PC {
 }
 
 func (b bench) boot() {
-	get(images.DefaultCache().Ensure(b.ctx, images.AMD64, os.Stderr))
 	lab.Accelerated() // its trial boot must not be timed
-	var floor, first, known bootFigures
+	var floor, first, known, nbd bootFigures
 	for range boots {
 		b.bootPlain(&floor, floorInitramfs(), "", nil)
 		b.bootOurs(&first, &known)
+		b.bootNBD(&nbd)
 	}
 	heading("Boot", "Floor")
 	ratio("First job's output, known machine", "s", median(known.seconds), median(floor.seconds), "1.35 x")
@@ -58,6 +58,10 @@ func (b bench) boot() {
 	difference("On the wire, known machine", "MB", median(known.megabytes), median(floor.megabytes), "+8 MB")
 	difference("On the wire, very first boot", "MB", median(first.megabytes), median(floor.megabytes), "")
 	difference("RAM lost to jobs", "MiB", median(known.lostMiB), median(floor.lostMiB), "+25 MiB")
+	heading("Boot of a known machine", "Debian on NBD")
+	ratio("Time", "s", median(known.seconds), median(nbd.seconds), "0.33 x")
+	ratio("On the wire", "MB", median(known.megabytes), median(nbd.megabytes), "")
+	ratio("RAM lost to jobs", "MiB", median(known.lostMiB), median(nbd.lostMiB), "")
 }
 
 func (b bench) bootOurs(first, known *bootFigures) {

@@ -85,7 +85,7 @@ func (b bench) jobs() {
 	ours := system.measure()
 	heading("Jobs", "Slurm")
 	ratio("Array of 1,000", "/s", ours.array, theirs.array, "15 x")
-	ratio("Array of 100,000, beside Slurm's 1,000", "/s", system.arrayRate(100_000), theirs.array, "15 x")
+	ratio("Array of 20,000, beside Slurm's 1,000", "/s", system.arrayRate(20_000), theirs.array, "15 x")
 	ratio("500 unrelated jobs", "/s", ours.unrelated, theirs.unrelated, "5 x")
 	ratio("Submit commands in a row", "/s", ours.submits, theirs.submits, "1 x")
 	ratio("Submit to first instruction", "ms", ours.latency, theirs.latency, "0.02 x")

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"syscall"
 
+	"nightgrid/images"
 	"nightgrid/internal/lab"
 )
 
@@ -32,10 +33,11 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	b := bench{ctx, os.Args[1]}
+	get(images.DefaultCache().Ensure(ctx, images.AMD64, os.Stderr))
 	for _, section := range []struct {
 		name string
 		run  func()
-	}{{"jobs", b.jobs}, {"boot", b.boot}} {
+	}{{"jobs", b.jobs}, {"dhcp", b.dhcp}, {"tftp", b.tftp}, {"boot", b.boot}} {
 		if len(os.Args) == 2 || slices.Contains(os.Args[2:], section.name) {
 			section.run()
 		}
@@ -44,7 +46,7 @@ func main() {
 
 // parts are the servers and clients that must be processes inside a classroom.
 func parts() map[string]func(args []string) {
-	return map[string]func([]string){"plain-boot": servePlainBoot}
+	return map[string]func([]string){"plain-boot": servePlainBoot, "bare-tftp": serveBareTFTP, "tftp-clients": fetchTFTP}
 }
 
 func part(name string, args ...string) *exec.Cmd {

@@ -1,0 +1,31 @@
+package main
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+
+	"nightgrid/images"
+	"nightgrid/internal/lab"
+)
+
+// The peer is ready once systemd is. A scheduler's daemon would come on top.
+const nbdSetUp = `
+cp -a "$SYSTEM" root
+printf '[Unit]\nAfter=multi-user.target\n[Service]\nExecStart=sh -c "` + reportReady + `"\n[Install]\nWantedBy=graphical.target\n' > root/etc/systemd/system/ready.service
+mkdir -p root/etc/systemd/system/graphical.target.wants
+ln -s ../ready.service root/etc/systemd/system/graphical.target.wants/
+mke2fs -q -t ext4 -d root root.img 1G
+rm -r root
+printf '[generic]\n[node]\nexportname = %s/root.img\n' "$PWD" > nbd.conf
+`
+
+// bootNBD boots Debian with its root on the head, as diskless clusters usually do.
+func (b bench) bootNBD(figures *bootFigures) {
+	system := get(images.DefaultCache().Installed(b.ctx, os.Stderr))
+	image := get(os.ReadFile(get(filepath.Glob(filepath.Join(system, "boot/initrd.img-*")))[0]))
+	b.bootPlain(figures, image, "root=/dev/nbd0 rw ip=dhcp nbdroot="+lab.HeadAddress+",node", func(room *lab.Classroom) {
+		output(room, &exec.Cmd{Path: "/bin/sh", Args: []string{"sh", "-ec", nbdSetUp}, Dir: room.Dir, Env: []string{"PATH=/usr/bin:/usr/sbin", "SYSTEM=" + system}})
+		get(room.StartLogged(exec.CommandContext(b.ctx, "nbd-server", "--nodaemon", "-C", room.Path("nbd.conf"), "-p", room.Path("nbd.pid")), room.Path("nbd.log")))
+	})
+}
