@@ -97,7 +97,7 @@ func TestRealClientsTransfers(t *testing.T) {
 	_, tftp := fileServer(t)
 	var got []string
 	for _, udp := range slices.Concat(captured(t, "intel_bios_tftp"), captured(t, "intel_efi_tftp")) {
-		if udp.DstPort == tftpPort {
+		if udp.DstPort == tftpPort && udp.Payload[1] == 1 {
 			_, rest, _ := bytes.Cut(udp.Payload[2:], []byte{0})
 			options, answer := exchange(t, tftp, 1, append([]byte("\x00\x01"+pcDir+"shimx64.efi\x00"), rest...), time.Minute)
 			got = append(got, strings.Join(slices.Sorted(strings.SplitSeq(options, "\x00")), " ")+strings.TrimPrefix(answer, firstBlock+"kit: shim.efi"))

@@ -97,6 +97,9 @@ func leaseAll(ctx context.Context, conn *net.UDPConn, batch byte, count int, pat
 			case waiting[reply.ClientHWAddr.String()] == nil:
 			case reply.MessageType() == dhcpv4.MessageTypeAck:
 				delete(waiting, reply.ClientHWAddr.String())
+			case reply.MessageType() == dhcpv4.MessageTypeNak:
+				waiting[reply.ClientHWAddr.String()] = get(dhcpv4.NewDiscovery(reply.ClientHWAddr, pxe...))
+				send(waiting[reply.ClientHWAddr.String()])
 			case reply.MessageType() == dhcpv4.MessageTypeOffer:
 				waiting[reply.ClientHWAddr.String()] = get(dhcpv4.NewRequestFromOffer(reply, pxe...))
 				send(waiting[reply.ClientHWAddr.String()])
