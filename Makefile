@@ -51,7 +51,7 @@ vm-test: build
 	$(STATIC) -o .tools/programs/static/ ./qemu-tests/criuprobe ./qemu-tests/faulty
 	cp bin/nightgrid* .tools/programs/static/
 	$(SAY_SUDO)
-	$(TEST) -count 1 -timeout 22m ./qemu-tests $(ARGS)
+	$(TEST) -count 1 -timeout 22m -parallel 3 ./qemu-tests $(ARGS)
 
 FUZZTIME ?= 20s
 fuzz:

@@ -21,9 +21,6 @@ const transferLimit = 10 * time.Minute
 // Tune prepares a new connection of ServeHTTP for GRUB's small TCP. A setting
 // that fails costs only time.
 func Tune(conn *net.TCPConn) {
-	// GRUB leaves its last connection open and uses the same port at its next
-	// boot, which fails while that is remembered.
-	_ = conn.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: time.Second, Interval: time.Second, Count: 3})
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return
@@ -34,6 +31,12 @@ func Tune(conn *net.TCPConn) {
 		if size, _ := unix.GetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_MAXSEG); size != unnamed {
 			return // no other client leaves its segment size unnamed
 		}
+		// GRUB uses the same ports at every boot, and cannot connect while the last
+		// boot's connection is remembered. It closes with its window shut, which would
+		// hold our FIN for minutes, so we reset instead, with little left unsent.
+		_ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
+		_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, 256<<10)
+		_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, 20_000)
 		// With five packets in flight and no SACK, most losses end in a timeout.
 		// BBR would take those for a slow link, and pace a kernel out over minutes.
 		const leastTimeout, microseconds = 45, 20_000 // TCP_RTO_MIN_US, since Linux 6.15

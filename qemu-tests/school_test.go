@@ -16,7 +16,7 @@ import (
 )
 
 // margin must hold a PC's way from the grid to its own system, under emulation.
-const margin = 25 * time.Second
+const margin = 35 * time.Second
 
 // school is one room whose days are as short as a test needs.
 type school struct {

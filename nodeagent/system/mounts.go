@@ -28,6 +28,9 @@ func Mount() error {
 		}
 	}
 	_ = unix.Mount("securityfs", "/sys/kernel/security", "securityfs", 0, "") // only to report lockdown
+	// For the sake of huge pages the kernel keeps up to 100 MiB free, which jobs can
+	// use better. This is still several times what it keeps without them.
+	_ = os.WriteFile("/proc/sys/vm/min_free_kbytes", []byte("16384"), 0)
 	// Each job's cgroup bounds its processes. A limit per user would let one
 	// job starve its owner's others.
 	return errors.Join(

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"net/netip"
 	"os"
@@ -67,45 +68,56 @@ func (b bench) burst(serve func(*lab.Classroom)) (took float64, resent int) {
 	defer conn.Close()
 	must(get(conn.SyscallConn()).Control(func(fd uintptr) { must(unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 32<<20)) }))
 	serve(room)
+	must(conn.SetReadDeadline(time.Now()))
 	leaseAll(b.ctx, conn, 0xff, 1, 100*time.Millisecond) // until the server is up
 	started := time.Now()
 	resent = leaseAll(b.ctx, conn, 0, burstSize, firstRetry)
 	return milliseconds(time.Since(started)), resent
 }
 
-func leaseAll(ctx context.Context, conn *net.UDPConn, batch byte, count int, patience time.Duration) (resent int) {
+// client is a PC that has no lease yet.
+type client struct {
+	message  *dhcpv4.DHCPv4
+	due      time.Time
+	patience time.Duration
+}
+
+// leaseAll has each client ask again as RFC 2131 says: after a wait that
+// doubles, give or take a quarter of the first.
+func leaseAll(ctx context.Context, conn *net.UDPConn, batch byte, count int, first time.Duration) (resent int) {
 	pxe := []dhcpv4.Modifier{dhcpv4.WithBroadcast(true), dhcpv4.WithOption(dhcpv4.OptClassIdentifier("PXEClient:Arch:00007:UNDI:003016"))}
-	send := func(message *dhcpv4.DHCPv4) {
+	send := func(c *client, message *dhcpv4.DHCPv4, patience time.Duration) {
+		c.message, c.patience, c.due = message, patience, time.Now().Add(patience-first/4+rand.N(first/2))
 		get(conn.WriteToUDP(message.ToBytes(), &net.UDPAddr{IP: net.IPv4bcast, Port: dhcpv4.ServerPort}))
 	}
-	waiting := map[string]*dhcpv4.DHCPv4{}
+	waiting := map[string]*client{}
 	for n := range count {
 		card := net.HardwareAddr{2, 0, 0, batch, byte(n >> 8), byte(n)}
-		waiting[card.String()] = get(dhcpv4.NewDiscovery(card, pxe...))
+		waiting[card.String()] = &client{}
+		send(waiting[card.String()], get(dhcpv4.NewDiscovery(card, pxe...)), first)
 	}
-	for packet := make([]byte, 1500); len(waiting) > 0; patience *= 2 {
-		must(ctx.Err(), conn.SetReadDeadline(time.Now().Add(patience)))
-		for _, message := range waiting {
-			send(message)
-		}
-		for len(waiting) > 0 {
-			size, err := conn.Read(packet)
-			if err != nil {
-				break
+	for packet := make([]byte, 1500); len(waiting) > 0; {
+		size, err := conn.Read(packet)
+		if err != nil {
+			must(ctx.Err(), conn.SetReadDeadline(time.Now().Add(10*time.Millisecond)))
+			for _, c := range waiting {
+				if time.Now().After(c.due) {
+					send(c, c.message, 2*c.patience)
+					resent++
+				}
 			}
-			switch reply := get(dhcpv4.FromBytes(packet[:size])); {
-			case waiting[reply.ClientHWAddr.String()] == nil:
-			case reply.MessageType() == dhcpv4.MessageTypeAck:
-				delete(waiting, reply.ClientHWAddr.String())
-			case reply.MessageType() == dhcpv4.MessageTypeNak:
-				waiting[reply.ClientHWAddr.String()] = get(dhcpv4.NewDiscovery(reply.ClientHWAddr, pxe...))
-				send(waiting[reply.ClientHWAddr.String()])
-			case reply.MessageType() == dhcpv4.MessageTypeOffer:
-				waiting[reply.ClientHWAddr.String()] = get(dhcpv4.NewRequestFromOffer(reply, pxe...))
-				send(waiting[reply.ClientHWAddr.String()])
-			}
+			continue
 		}
-		resent += len(waiting)
+		reply := get(dhcpv4.FromBytes(packet[:size]))
+		switch c := waiting[reply.ClientHWAddr.String()]; {
+		case c == nil:
+		case reply.MessageType() == dhcpv4.MessageTypeAck:
+			delete(waiting, reply.ClientHWAddr.String())
+		case reply.MessageType() == dhcpv4.MessageTypeNak:
+			send(c, get(dhcpv4.NewDiscovery(reply.ClientHWAddr, pxe...)), first)
+		default:
+			send(c, get(dhcpv4.NewRequestFromOffer(reply, pxe...)), first)
+		}
 	}
 	return resent
 }
