@@ -31,9 +31,10 @@ linters:
         - G306
         - G702
         - G703
+        - G704 # a calendar's URL is the administrator's to choose
     misspell:
       locale: UK
-      ignore-rules: [signaled, color, unmarshaling, serialize, initialize]
+      ignore-rules: [signaled, customized, color, unmarshaling, serialize, initialize]
   exclusions:
     rules:
       - linters: [errcheck]

@@ -38,7 +38,7 @@ func TestPromise2TwoDays(t *testing.T) {
 			s.Node(pcs[0], api.Ready)
 			s.Node(pcs[1], api.Ready)
 		}
-		lesson := s.morning(22*time.Second, time.Hour)
+		lesson := s.morning()
 		late := s.alice.Submit("--time", "5m", "true")
 		s.backBefore(lesson, day+1, pcs...)
 		labtest.Equal(s.Room, "a job that could not have finished", s.alice.Job(late).Attempts, 0)
@@ -127,7 +127,7 @@ func TestARoomBehindARouterKeepsOnePCAwake(t *testing.T) {
 	labtest.Equal(s.Room, "the PCs that it woke", sleeper.Wakes(), 1)
 
 	s.Until("it to switch off again", sleeper.IsOff)
-	lesson := s.morning(22*time.Second, time.Hour)
+	lesson := s.morning()
 	s.KillHead()
 	s.backBefore(room.Span{Start: lesson.Start.Add(firmwarePatience)}, 1, waker, sleeper)
 }

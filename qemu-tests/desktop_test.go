@@ -69,7 +69,7 @@ func TestTheLinuxServiceLeavesAPupilAlone(t *testing.T) {
 	says("an update is running")
 	s.Node(pc, api.Ready)
 	labtest.Equal(s.Room, "where a job ran", s.alice.Run("run", "hostname"), "pc-000001\n")
-	lesson := s.morning(22*time.Second, time.Hour)
+	lesson := s.morning()
 	s.Until("its own system", func() bool { return s.Node(pc, api.Ready, api.Desktop, api.Lost).Note != "" })
 	t.Logf("its own system reported %.0f s after the deadline", time.Since(lesson.Start.Add(-margin)).Seconds())
 }

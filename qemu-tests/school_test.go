@@ -53,9 +53,9 @@ func (s *school) lessons(spans ...room.Span) {
 }
 
 // morning sets a lesson whose margin begins shortly, and waits until the nodes know.
-func (s *school) morning(in, length time.Duration) room.Span {
-	start := time.Now().Add(in + margin).Truncate(time.Second)
-	lesson := room.Span{Start: start, End: start.Add(length)}
+func (s *school) morning() room.Span {
+	start := time.Now().Add(link.EvictLead + 10*time.Second + margin).Truncate(time.Second)
+	lesson := room.Span{Start: start, End: start.Add(time.Hour)}
 	s.lessons(lesson)
 	s.Until("the head to read the calendar", func() bool { return s.room().Until.Equal(start.Add(-margin)) })
 	<-time.After(link.Heartbeat * 3 / 2)

@@ -143,7 +143,7 @@ func (p *planner) orders(machine journal.Machine) link.Orders {
 	if plan.Mode != room.Grid {
 		orders.Left = leaveNow
 	}
-	off := plan.Mode == room.Off || settings.LeaveOff && !(plan.Lesson && p.override(settings.Name).Mode == room.Desktop)
+	off := plan.Mode == room.Off || settings.LeaveOff && (plan.Mode != room.Desktop || plan.Why != room.ByHand)
 	switch {
 	case !isBooted(machine), isPi(machine) && plan.Mode == room.Off:
 		orders.Then = link.Stay

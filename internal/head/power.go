@@ -59,6 +59,9 @@ type powerState struct {
 	desktop    desktopReport
 }
 
+// answered is true once its firmware has called after our packet.
+func (s *powerState) answered(boot bootRecord) bool { return s.tries > 0 && boot.called.After(s.first) }
+
 // occasion is one stretch of one mode.
 type occasion struct {
 	mode  room.Mode
@@ -140,7 +143,7 @@ func (p *pass) move(machine journal.Machine, s *powerState) {
 	if now := (occasion{plan.Mode, plan.Since.Unix()}); now != s.occasion || present.live() || time.Since(s.tried) > wakeAgain && plan.Mode == room.Grid {
 		s.occasion, s.tries = now, 0
 	}
-	if s.tries > 0 && boot.called.After(s.first) || present.live() {
+	if s.answered(boot) || present.live() {
 		s.neverWoke = false
 	}
 	if present.live() {
@@ -158,7 +161,7 @@ func (p *pass) move(machine journal.Machine, s *powerState) {
 	case plan.Mode == room.Desktop:
 		p.switchPlug(machine, s, plugOn)
 		wanted := plan.Maintenance || plan.Lesson && !settings.LeaveOff && p.now.Sub(plan.Since) < settings.Margin+lessonWakeFor
-		if wanted && !s.desktop.fresh() && !(s.tries > 0 && boot.called.After(s.first)) {
+		if wanted && !s.desktop.fresh() && !s.answered(boot) {
 			p.wake(machine, s)
 		}
 	case isOff && s.tries == 0 && p.switchPlug(machine, s, plugOff):
@@ -169,11 +172,11 @@ func (p *pass) move(machine journal.Machine, s *powerState) {
 
 // offer lists a PC that is not running as one that the queue may have.
 func (p *pass) offer(machine journal.Machine, s *powerState, boot bootRecord) {
-	switch answered := s.tries > 0 && boot.called.After(s.first); {
+	switch {
 	case machine.Drained || boot.withheld() || p.keepsDesktop(machine) != "" || p.state.Queue.Used(machine.Name).CPUs > 0:
 	case boot.booting():
 		p.coming = append(p.coming, machine)
-	case answered || s.desktop.fresh(): // it is on, and a packet would change nothing
+	case s.answered(boot) || s.desktop.fresh(): // it is on, and a packet would change nothing
 	case s.tries == 0:
 		p.asleep = append(p.asleep, machine)
 	case s.tries < wakeTries || time.Since(s.tried) < wakeRetry:

@@ -81,7 +81,7 @@ func (r *roster) disconnect(p *peer, farewell *link.Farewell) bool {
 	if node == nil || node.peer != p {
 		return false
 	}
-	node.peer, node.farewell = nil, farewell
+	node.peer, node.farewell, node.dismissed = nil, farewell, false
 	return true
 }
 
@@ -141,7 +141,7 @@ func (r *roster) expire(busy []job.NodeName) (lost []job.NodeName) {
 	for _, node := range r.nodes {
 		if node.peer != nil && now.Sub(node.heard) > link.LostAfter {
 			node.peer.close()
-			node.peer = nil
+			node.peer, node.dismissed = nil, false
 		}
 	}
 	for _, name := range busy {
