@@ -9,12 +9,10 @@ import (
 	"nightgrid/internal/lab"
 )
 
-// The peer is ready once systemd is. A scheduler's daemon would come on top.
+// The peer is ready when it would show its login prompt. A scheduler's daemon would come on top.
 const nbdSetUp = `
 cp -a "$SYSTEM" root
-printf '[Unit]\nAfter=multi-user.target\n[Service]\nExecStart=sh -c "` + reportReady + `"\n[Install]\nWantedBy=graphical.target\n' > root/etc/systemd/system/ready.service
-mkdir -p root/etc/systemd/system/graphical.target.wants
-ln -s ../ready.service root/etc/systemd/system/graphical.target.wants/
+printf '[Unit]\nAfter=systemd-user-sessions.service\n[Service]\nExecStart=sh -c "` + reportReady + `; sleep 1000"\n' > root/usr/lib/systemd/system/serial-getty@.service
 mke2fs -q -t ext4 -d root root.img 1G
 rm -r root
 printf '[generic]\n[node]\nexportname = %s/root.img\n' "$PWD" > nbd.conf
