@@ -40,6 +40,9 @@ linters:
       - linters: [errcheck]
         text: '\.Close` is not checked'
       - linters: [gosec]
+        text: G103 # Windows takes pointers in no other way
+        path: _windows\.go
+      - linters: [gosec]
         text: G404 # seeded on purpose
         path: (_test\.go|qemu-tests/)
 issues:

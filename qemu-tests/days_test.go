@@ -108,6 +108,8 @@ func TestOnlyWhatTheQueueNeedsIsWoken(t *testing.T) {
 	labtest.Equal(s.Room, "whether Wake-on-LAN was armed", s.Node(pcs[0], api.Off).WakeOnLAN, true)
 	s.Contains(s.alice.Try("submit", "--cpus", "2", "true").Stderr, "the most is 1")
 	s.Contains(s.alice.Try("submit", "--time", "30h", "true").Stderr, "no room is free for 30h")
+	s.root.Run("node", "wake", pcs[1].Name)
+	s.Until("a PC that is woken by hand", func() bool { return pcs[1].Wakes() == 1 })
 }
 
 func TestARoomBehindARouterKeepsOnePCAwake(t *testing.T) {

@@ -73,6 +73,7 @@ func (Local) ReadVariable(name string) ([]byte, error) {
 
 // WriteVariable writes or deletes one.
 func (Local) WriteVariable(name string, value []byte) error {
+	const keptAndVisible = efivarfs.AttributeNonVolatile | efivarfs.AttributeBootserviceAccess | efivarfs.AttributeRuntimeAccess
 	variables, err := efivarfs.New()
 	switch name += "-" + globalVariables; {
 	case err != nil:

@@ -12,8 +12,6 @@ const (
 	bootNext = "BootNext"
 	// globalVariables is the vendor of the boot manager's variables.
 	globalVariables = "8be4df61-93ca-11d2-aa0d-00e098032b8c"
-	// keptAndVisible is non-volatile, and readable before and after the boot.
-	keptAndVisible = 7
 )
 
 // networkEntry gives the value for BootNext that boots from a card over IPv4,
