@@ -140,6 +140,9 @@ func (n *node) talk(ctx context.Context, control net.Conn, heard <-chan error) e
 // leave tells the head that the jobs are dead, so it need not wait out the lease.
 func (n *node) leave(ctx context.Context, control net.Conn, heard <-chan error) error {
 	n.runner.shutDown()
+	if orders, _ := n.departure.current(); errors.Is(context.Cause(ctx), errWalkIn) {
+		n.wake(context.WithoutCancel(ctx), orders.Wake[:min(len(orders.Wake), successors)])
+	}
 	n.log.Info("leaving", "cause", context.Cause(ctx))
 	err := wire.Send(control, link.FromNode{Reports: n.runner.reports(true), Log: n.lines.take(), Leaving: n.departure.farewell(context.Cause(ctx))}, nil)
 	select {

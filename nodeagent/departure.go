@@ -14,6 +14,9 @@ import (
 // farewellTime is kept free before the deadline, for a last word to the head.
 const farewellTime = 2 * time.Second
 
+// successors are woken when a room's waker is taken back, in case one does not come.
+const successors = 3
+
 var (
 	errDismissed = errors.New("the room's timetable says so")
 	errWalkIn    = errors.New("someone pressed a key")

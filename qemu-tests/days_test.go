@@ -154,8 +154,17 @@ func TestPlugsMaintenanceAndARoomLeftOff(t *testing.T) {
 	<-time.After(3 * time.Second)
 	labtest.Equal(s.Room, "the wakes in a room that is left off", pc.Wakes(), 0)
 
+	// Someone may have switched it on since, and gone straight to its disk.
+	s.root.Run("room", "set", "lab-1", "off")
+	<-time.After(3 * time.Second)
+	labtest.Equal(s.Room, "the cuts after one farewell", strings.Count(s.Log("plug"), off), 1)
+	s.root.Run("room", "set", "lab-1", "auto")
+
 	s.Must(s.Configure(s.config + "maintenance = 'daily 00:00-24:00'\n"))
 	s.Until("the config", func() bool { return strings.Contains(s.Log("head"), "reloaded") })
 	s.lessons()
 	untilShown(s.Room, pc, desktopSays, 1)
+	pc.CutPower()
+	s.root.Run("room", "set", "lab-1", "desktop")
+	untilShown(s.Room, pc, desktopSays, 2)
 }

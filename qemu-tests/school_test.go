@@ -45,7 +45,7 @@ func (s *school) open() {
 
 // lessons rewrites the calendar. One more lies a day ahead.
 func (s *school) lessons(spans ...room.Span) {
-	text := "start,end\n"
+	text := "start,end\n2020-01-06 08:00,2020-01-06 09:00\n"
 	for _, span := range append(spans, room.Span{Start: time.Now().Add(24 * time.Hour), End: time.Now().Add(25 * time.Hour)}) {
 		text += span.Start.UTC().Format(time.RFC3339) + "," + span.End.UTC().Format(time.RFC3339) + "\n"
 	}

@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"fmt"
+	"time"
 
 	"nightgrid/internal/job"
 )
@@ -22,9 +23,9 @@ func (q *Queue) Judge(attempt job.Attempt, outcome job.Outcome, nodes []Node) En
 			end.again(fmt.Sprintf("it ran out of memory at %v and gets %v", task.Memory, end.Needs))
 		}
 	case outcome.State != job.Held && !outcome.State.Final():
-		if end.again(outcome.Reason); j.Spec.Time == 0 {
-			// A window that is hardly longer would only throw the work away again.
-			end.Outlasts = outcome.EvictedAfter * 5 / 4
+		if end.again(outcome.Reason); j.Spec.Time == 0 && outcome.EvictedAfter > 0 {
+			// A window that is no longer would only throw the work away again.
+			end.Outlasts = outcome.EvictedAfter + time.Minute
 		}
 	}
 	return end

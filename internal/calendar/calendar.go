@@ -37,6 +37,7 @@ type Query struct {
 // Result is the lessons that overlap the span.
 type Result struct {
 	room.Calendar
+	First    time.Time // the start of its first lesson
 	Warnings []string
 }
 
@@ -89,6 +90,9 @@ func (r *reading) isHere(location string) bool {
 func (r *reading) add(lesson room.Span) {
 	if lesson.End.After(r.Last) {
 		r.Last = lesson.End.UTC()
+	}
+	if r.First.IsZero() || lesson.Start.Before(r.First) {
+		r.First = lesson.Start
 	}
 	if lesson.Overlaps(r.Within) {
 		r.Lessons = append(r.Lessons, lesson)

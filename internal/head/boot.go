@@ -136,7 +136,7 @@ func (b *bootPolicy) Kit(arch images.Arch) (*images.Kit, error) { return b.parts
 func (b *bootPolicy) Initramfs(client bootserver.Client, head netip.AddrPort) ([][]byte, error) {
 	record := b.record(client.Machine)
 	machine, approved := b.machine(client.Machine)
-	if !approved || !record.underWay() || record.ready || record.stage == stageEnrolled {
+	if !approved || !record.booting() || record.stage == stageEnrolled {
 		return nil, errors.New("an initramfs was asked for, but its firmware was given no boot file just before")
 	}
 	claim := authority.Claim{Machine: machine.Name, Replaces: [8]byte(machine.Key[:]), Expires: time.Now().Add(bootTime + b.settings().GiveUp).Unix()}
@@ -161,8 +161,8 @@ func (b *bootPolicy) Observe(event bootserver.Event) {
 	}
 	if event.Stage != bootserver.StageIgnored {
 		b.update(event.Machine, func(record *bootRecord) {
-			// Neither a late loader's request nor a job's may take a boot back.
-			if order := bootStages(); slices.Index(order, event.Stage) >= slices.Index(order, record.stage) {
+			// No late request may take a boot back, or revive one that went to the disk.
+			if order := bootStages(); record.booting() && slices.Index(order, event.Stage) >= slices.Index(order, record.stage) {
 				record.reach(event.Stage)
 			}
 		})

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/google/renameio/v2"
@@ -73,7 +74,10 @@ func (u *upkeep) pollFeeds() (changed bool) {
 			f.failure, f.covers, changed = cmp.Or(f.failure, err), u.covers, true
 		}
 		if news, arrived := u.poll(r, f); arrived {
-			f.failure, changed = u.take(r, f, news), true
+			f.failure, f.due, changed = u.take(r, f, news), time.Now().Add(r.Refresh), true
+			if f.failure != nil {
+				f.due = time.Now().Add(min(r.Refresh, retryFetch))
+			}
 		}
 	}
 	u.feeds = feeds
@@ -93,7 +97,7 @@ func (u *upkeep) poll(r *config.Room, f *feed) (news fetched, arrived bool) {
 		if err == nil {
 			version = fmt.Sprint(info.ModTime(), info.Size(), info.Mode())
 		}
-		if version == f.version || err == nil && time.Since(info.ModTime()).Abs() < settleTime {
+		if version == f.version && (f.failure == nil || time.Now().Before(f.due)) || err == nil && time.Since(info.ModTime()).Abs() < settleTime {
 			return news, false
 		}
 		f.version = version
@@ -102,9 +106,7 @@ func (u *upkeep) poll(r *config.Room, f *feed) (news fetched, arrived bool) {
 	}
 	select {
 	case news = <-f.fetching:
-		if f.fetching, f.due = nil, time.Now().Add(r.Refresh); news.err != nil {
-			f.due = time.Now().Add(min(r.Refresh, retryFetch))
-		}
+		f.fetching = nil
 		return news, true
 	default:
 	}
@@ -126,6 +128,12 @@ func (u *upkeep) take(r *config.Room, f *feed, news fetched) error {
 	result, err := u.read(r, news.text)
 	if err != nil {
 		return err
+	}
+	// Next term's export must not free the rest of this term.
+	now, begins := u.options.Clock.Now(), result.First.Add(-r.Margin-time.Hour)
+	if slices.ContainsFunc(f.good.Lessons, func(lesson room.Span) bool { return lesson.End.After(now) && lesson.End.Before(begins) }) {
+		return fmt.Errorf("it now starts on %s, and is put off until the lessons before that are over; if those are cancelled, export it with the past weeks",
+			result.First.In(r.Zone).Format(time.DateOnly))
 	}
 	f.text, f.good, f.covers = news.text, result, u.covers
 	if err := errors.Join(os.MkdirAll(filepath.Dir(f.copy), 0o700), renameio.WriteFile(f.copy, []byte(f.text), 0o600)); err != nil {

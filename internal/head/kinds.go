@@ -38,6 +38,17 @@ func (k kinds) describe(machine journal.Machine) scheduler.Node {
 	return node
 }
 
+// describeNow also goes by the time that is left, and the images that are here.
+func (k kinds) describeNow(machine journal.Machine) scheduler.Node {
+	node, arch := k.describe(machine), images.Arch(machine.Hardware.Arch)
+	if node.Left = k.forJobs(machine); arch != "" && !k.hasDebian(arch) {
+		if node.Lacks = append(node.Lacks, job.DebianImage); arch != images.Native {
+			node.Lacks = append(node.Lacks, job.DefaultImage)
+		}
+	}
+	return node
+}
+
 func imageFor(spec *job.Spec, machine journal.Machine) job.Image {
 	if images.Arch(machine.Hardware.Arch) != images.Native {
 		return job.DebianImage
@@ -50,13 +61,7 @@ func (p *planner) working() (nodes []scheduler.Node) {
 	kinds := p.kinds()
 	for _, name := range p.roster.live() {
 		machine := p.state.Machines[name]
-		arch, node := images.Arch(machine.Hardware.Arch), kinds.describe(machine)
-		if !p.hasDebian(arch) {
-			if node.Lacks = append(node.Lacks, job.DebianImage); arch != images.Native {
-				continue
-			}
-		}
-		if node.Left = p.forJobs(machine); !machine.Drained && node.Left >= 0 {
+		if node := kinds.describeNow(machine); !machine.Drained && node.Left >= 0 {
 			nodes = append(nodes, node)
 		}
 	}
@@ -91,7 +96,7 @@ func (p *planner) whyWaiting(j *scheduler.Job) string {
 			needs.Time = max(needs.Time, task.Outlasts)
 		}
 	}
-	if fetching := p.fetches.findings(); len(fetching) > 0 && (len(nodes) == 0 || j.Spec.Image == job.DebianImage) {
+	if fetching := p.fetches.findings(); len(fetching) > 0 && (len(nodes) == 0 || scheduler.Feasible(j.Spec, nodes) != nil) {
 		return fetching[0].Subject + ": " + fetching[0].Cause
 	}
 	unfit := scheduler.Feasible(&needs, nodes)

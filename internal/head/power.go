@@ -2,10 +2,7 @@ package head
 
 import (
 	"cmp"
-	"context"
-	"fmt"
 	"maps"
-	"os/exec"
 	"slices"
 	"sync"
 	"time"
@@ -31,7 +28,6 @@ const (
 	lessonWakeFor = 30 * time.Minute
 	// shutdownTime is ample between a node's farewell and its being off.
 	shutdownTime = 10 * time.Second
-	hookPatience = 30 * time.Second
 )
 
 // power moves machines to what their rooms should be. All that it knows may be
@@ -46,17 +42,14 @@ type power struct {
 }
 
 type powerState struct {
-	occasion   occasion
-	tries      int
-	first      time.Time // try
-	tried      time.Time
-	neverWoke  bool
-	idleSince  time.Time
-	plugged    plug
-	switching  bool
-	hookFailed time.Time
-	hookError  error
-	desktop    desktopReport
+	occasion  occasion
+	tries     int
+	first     time.Time // try
+	tried     time.Time
+	neverWoke bool
+	idleSince time.Time
+	plug      plug
+	desktop   desktopReport
 }
 
 // answered is true once its firmware has called after our packet.
@@ -67,14 +60,6 @@ type occasion struct {
 	mode  room.Mode
 	since int64
 }
-
-// plug is what the power command was last told, if anything.
-type plug string
-
-const (
-	plugOn  plug = "on"
-	plugOff plug = "off"
-)
 
 func (w *power) with(name job.NodeName, use func(*powerState)) {
 	w.mu.Lock()
@@ -117,6 +102,7 @@ func (h *Head) reconcile() {
 		h.power.mu.Lock()
 		defer h.power.mu.Unlock()
 		p.account()
+		p.restorePlugs()
 		h.power.lastWords = map[job.NodeName][]mac.Address{}
 		for _, machine := range p.machines {
 			if isBooted(machine) {
@@ -147,7 +133,7 @@ func (p *pass) move(machine journal.Machine, s *powerState) {
 		s.neverWoke = false
 	}
 	if present.live() {
-		s.plugged = plugOn
+		s.plug.position = plugOn
 		p.dismissIfIdle(machine, s, settings)
 		return
 	}
@@ -155,16 +141,16 @@ func (p *pass) move(machine journal.Machine, s *powerState) {
 	if waker := p.wakers[settings.Name]; waker != "" {
 		p.power.lastWords[waker] = append(p.power.lastWords[waker], machine.MAC)
 	}
-	isOff := present.farewell != nil && present.farewell.Exit == link.PowerOff && !boot.called.After(present.heard)
+	saidOff := present.farewell != nil && present.farewell.Exit == link.PowerOff && !boot.called.After(present.heard) && !s.desktop.time.After(present.heard)
 	switch {
-	case isOff && time.Since(present.heard) < shutdownTime: // a packet now would be lost
+	case saidOff && time.Since(present.heard) < shutdownTime: // a packet now would be lost
 	case plan.Mode == room.Desktop:
 		p.switchPlug(machine, s, plugOn)
-		wanted := plan.Maintenance || plan.Lesson && !settings.LeaveOff && p.now.Sub(plan.Since) < settings.Margin+lessonWakeFor
-		if wanted && !s.desktop.fresh() && !s.answered(boot) {
+		forClass := plan.Lesson && p.now.Sub(plan.Since) < settings.Margin+lessonWakeFor || p.clockDoubt != "" && saidOff
+		if wanted := plan.Maintenance || forClass && (!settings.LeaveOff || plan.Why == room.ByHand); wanted && !s.desktop.fresh() && !s.answered(boot) {
 			p.wake(machine, s)
 		}
-	case isOff && s.tries == 0 && p.switchPlug(machine, s, plugOff):
+	case saidOff && present.heard.After(s.plug.mayBeOn) && p.switchPlug(machine, s, plugOff):
 	case plan.Mode == room.Grid:
 		p.offer(machine, s, boot)
 	}
@@ -199,8 +185,8 @@ func (p *pass) wakeForQueue() {
 	}
 	describe := func(machines []journal.Machine) (nodes []scheduler.Node) {
 		for _, machine := range machines {
-			node := kinds.describe(machine)
-			if node.Left = p.forJobs(machine); node.CPUs == 0 {
+			node := kinds.describeNow(machine)
+			if node.CPUs == 0 {
 				// It has never booted. Until one has, a single PC finds out their size.
 				node.Lacks, node.Resources = nil, cmp.Or(largest, scheduler.Resources{CPUs: link.MaxCPUs, Memory: 1 << 50})
 			}
@@ -248,26 +234,4 @@ func (h *Head) sendWake(machine journal.Machine, waker job.NodeName) {
 			h.warn("send a magic packet", wake.Send(h.ctx, network.Interface, machine.MAC))
 		}
 	}
-}
-
-// switchPlug runs the room's power command, and reports whether it had to.
-func (p *planner) switchPlug(machine journal.Machine, s *powerState, to plug) bool {
-	command := p.settingsOf(machine).PowerCommand
-	if len(command) == 0 || s.plugged == to || s.switching || time.Since(s.hookFailed) < wakeRetry {
-		return false
-	}
-	s.switching = true
-	p.tasks.Go(func() {
-		ctx, cancel := context.WithTimeout(p.ctx, hookPatience)
-		defer cancel()
-		cmd := exec.CommandContext(ctx, command[0], slices.Concat(command[1:], []string{string(to), string(machine.Name), machine.MAC.String()})...)
-		cmd.WaitDelay = time.Second
-		output, err := cmd.CombinedOutput()
-		p.power.with(machine.Name, func(s *powerState) {
-			if s.switching, s.plugged, s.hookError = false, to, nil; err != nil {
-				s.plugged, s.hookFailed, s.hookError = "", time.Now(), fmt.Errorf("its power command failed to switch it %s: %w: %s", to, err, printable(string(output), maxName))
-			}
-		})
-	})
-	return true
 }

@@ -196,6 +196,10 @@ func (p *planner) roomFindings(name job.RoomName, machines []journal.Machine) (f
 	if _, unsaved := p.unsavedOverrides.Load(name); unsaved {
 		add("override-unsaved", api.Problem, "its mode was set by hand, and a restart of the head would forget that", "free some space on the head's disk, and set it again")
 	}
+	if _, kept := p.chooseWakers(machines)[name]; !kept && p.schedules[name] != nil && p.roomPlan(name, machines).Mode == room.Grid &&
+		slices.ContainsFunc(machines, func(m journal.Machine) bool { return m.Relayed }) {
+		add("no-waker", api.Warning, "it lies behind a router and no node runs there, so its PCs cannot be woken", "switch one on, or give the room a power_command")
+	}
 	var silent []string
 	for _, machine := range machines {
 		p.power.with(machine.Name, func(s *powerState) {
@@ -245,8 +249,8 @@ func (p *planner) diagnosePower(machine journal.Machine) (findings []api.Finding
 		}
 	}
 	p.power.with(machine.Name, func(s *powerState) {
-		if s.hookError != nil {
-			add("power-command-failed", api.Problem, s.hookError.Error(), "run the command by hand, and mend it")
+		if s.plug.failure != nil {
+			add("power-command-failed", api.Problem, s.plug.failure.Error(), "run the command by hand, and mend it")
 		}
 		if told := s.desktop.toldToRestart; s.desktop.fresh() && !told.IsZero() && time.Since(told) > bootTime && p.boot.record(machine.MAC).called.Before(told) {
 			add("no-network-boot", api.Warning, "it was told to restart into the grid, and never asked to boot", "put the network first in its firmware's boot order")
