@@ -28,6 +28,8 @@ const (
 	lessonWakeFor = 30 * time.Minute
 	// shutdownTime is ample between a node's farewell and its being off.
 	shutdownTime = 10 * time.Second
+	// cutWithin is how long that word counts, since someone may switch the PC on.
+	cutWithin = time.Minute
 )
 
 // power moves machines to what their rooms should be. All that it knows may be
@@ -150,7 +152,7 @@ func (p *pass) move(machine journal.Machine, s *powerState) {
 		if wanted := plan.Maintenance || forClass && (!settings.LeaveOff || plan.Why == room.ByHand); wanted && !s.desktop.fresh() && !s.answered(boot) {
 			p.wake(machine, s)
 		}
-	case saidOff && present.heard.After(s.plug.mayBeOn) && p.switchPlug(machine, s, plugOff):
+	case saidOff && present.heard.After(s.plug.mayBeOn) && time.Since(present.heard) < cutWithin && p.switchPlug(machine, s, plugOff):
 	case plan.Mode == room.Grid:
 		p.offer(machine, s, boot)
 	}
