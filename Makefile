@@ -53,7 +53,7 @@ vm-test: build
 	$(SAY_SUDO)
 	$(TEST) -count 1 -timeout 22m -parallel 3 ./qemu-tests $(ARGS)
 
-FUZZTIME ?= 20s
+FUZZTIME ?= 50000x
 fuzz:
 	@grep -rHo --include '*_test.go' '^func Fuzz[A-Za-z]*' . | while IFS=': ' read -r file _ name; do \
 		go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) "$$(dirname "$$file")" || exit; \

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"unicode/utf8"
 
 	"nightgrid/internal/job"
 )
@@ -13,11 +14,9 @@ func Normal(name job.RoomName) job.RoomName {
 	return job.RoomName(strings.Join(strings.Fields(strings.ToLower(string(name))), "-"))
 }
 
-var validName = regexp.MustCompile(`^[\pL\pN][\pL\pM\pN./_-]{0,62}$`)
-
 // ParseName gives a room's normal name.
 func ParseName(text job.RoomName) (job.RoomName, error) {
-	if !validName.MatchString(string(Normal(text))) {
+	if name := string(Normal(text)); !regexp.MustCompile(`^[\pL\pN][\pL\pM\pN./_-]*$`).MatchString(name) || utf8.RuneCountInString(name) > 63 {
 		return "", fmt.Errorf("%.70q cannot be a room's name; use up to 63 letters, digits, spaces and . / _ -", text)
 	}
 	return Normal(text), nil

@@ -92,11 +92,11 @@ func floorInitramfs() []byte {
 }
 
 // bootPlain boots the kit's kernel with another initramfs, through the same loaders.
-func (b bench) bootPlain(figures *bootFigures, image []byte, arguments string, prepare func(*lab.Classroom)) {
+func (b bench) bootPlain(figures *bootFigures, image []byte, arguments string, startServer func(*lab.Classroom) *lab.Process) {
 	room, done := b.room()
 	defer done()
-	if must(os.WriteFile(room.Path("initramfs"), image, 0o600)); prepare != nil {
-		prepare(room)
+	if must(os.WriteFile(room.Path("initramfs"), image, 0o600)); startServer != nil {
+		defer startServer(room).Kill() // nbd-server ignores SIGTERM
 	}
 	room.Head = get(room.StartLogged(part("plain-boot", room.Path("initramfs"), "console=ttyS0,115200 "+arguments), room.Path("head.log")))
 	pc := benchPC(room)

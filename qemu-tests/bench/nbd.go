@@ -22,8 +22,8 @@ printf '[generic]\n[node]\nexportname = %s/root.img\n' "$PWD" > nbd.conf
 func (b bench) bootNBD(figures *bootFigures) {
 	system := get(images.DefaultCache().Installed(b.ctx, os.Stderr))
 	image := get(os.ReadFile(get(filepath.Glob(filepath.Join(system, "boot/initrd.img-*")))[0]))
-	b.bootPlain(figures, image, "root=/dev/nbd0 rw ip=dhcp nbdroot="+lab.HeadAddress+",node,nbd0", func(room *lab.Classroom) {
+	b.bootPlain(figures, image, "root=/dev/nbd0 rw ip=dhcp nbdroot="+lab.HeadAddress+",node,nbd0", func(room *lab.Classroom) *lab.Process {
 		output(room, &exec.Cmd{Path: "/bin/sh", Args: []string{"sh", "-ec", nbdSetUp}, Dir: room.Dir, Env: []string{"PATH=/usr/bin:/usr/sbin", "SYSTEM=" + system}})
-		get(room.StartLogged(exec.CommandContext(b.ctx, "nbd-server", "-d", "-C", room.Path("nbd.conf"), "-p", room.Path("nbd.pid")), room.Path("nbd.log")))
+		return get(room.StartLogged(exec.CommandContext(b.ctx, "nbd-server", "-d", "-C", room.Path("nbd.conf"), "-p", room.Path("nbd.pid")), room.Path("nbd.log")))
 	})
 }
