@@ -1,13 +1,14 @@
 PREFIX ?= /usr/local
 # Property tests replay from this; try others with make quick-test SEED=7.
 SEED ?= 1
+NIGHTGRID_SAMPLES ?= $(abspath ../shared/data)
 LINT := .tools/golangci-lint-v2.15.0
 STATIC := CGO_ENABLED=0 go build -trimpath -ldflags='-s -w'
 OTHER_ARCH := $(filter-out $(shell go env GOARCH),amd64 arm64)
 # A virtual classroom is namespaces, and those need root.
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=NIGHTGRID_CACHE)
 SAY_SUDO := $(if $(SUDO),@echo "Using sudo to build a virtual classroom in private namespaces." >&2)
-TEST := go test -exec '$(SUDO) env NIGHTGRID_SAMPLES=$(NIGHTGRID_SAMPLES) RAPID_SEED=$(SEED) RAPID_NOFAILFILE=true NIGHTGRID_TEST_PROGRAMS=$(CURDIR)/.tools/programs'
+TEST := go test -exec '$(SUDO) env CI=$(CI) NIGHTGRID_SAMPLES=$(NIGHTGRID_SAMPLES) RAPID_SEED=$(SEED) RAPID_NOFAILFILE=true NIGHTGRID_TEST_PROGRAMS=$(CURDIR)/.tools/programs'
 
 DEMO_NEEDS := qemu-system-x86 ovmf ipxe-qemu mmdebstrap debian-archive-keyring
 QUICK_NEEDS := gcc libc6-dev python3 util-linux

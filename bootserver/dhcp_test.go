@@ -6,7 +6,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -19,6 +18,7 @@ import (
 	"pgregory.net/rapid"
 
 	"nightgrid/internal/mac"
+	"nightgrid/internal/samples"
 )
 
 const (
@@ -164,10 +164,7 @@ func TestARelayGetsItsOptionBackLast(t *testing.T) {
 // captured yields the UDP packets of real clients, which are not in the repository.
 func captured(t *testing.T, name string) (packets []*layers.UDP) {
 	t.Helper()
-	if os.Getenv("NIGHTGRID_SAMPLES") == "" {
-		t.Skip("NIGHTGRID_SAMPLES names no directory of real captures")
-	}
-	content, _ := os.ReadFile(filepath.Join(os.Getenv("NIGHTGRID_SAMPLES"), "firmware", name+".pcapng"))
+	content, _ := os.ReadFile(samples.Path(t, "firmware/"+name+".pcapng"))
 	reader, err := pcapgo.NewNgReader(bytes.NewReader(content), pcapgo.DefaultNgReaderOptions)
 	if err != nil {
 		t.Fatal(err)

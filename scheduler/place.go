@@ -3,6 +3,7 @@ package scheduler
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -15,17 +16,19 @@ type Node struct {
 	Name job.NodeName
 	Resources
 	Room  job.RoomName
+	Arch  job.Arch
 	Lacks []job.Image // that it cannot run
 	// Left is how long a job may run before the room is needed. Zero is no limit.
 	Left time.Duration
 }
 
 func (n Node) suits(spec *job.Spec) bool {
-	return spec.CPUs <= n.CPUs && spec.Memory <= n.Memory && n.isOfKind(spec) && n.lasts(spec.Time)
+	return spec.CPUs <= n.CPUs && spec.Memory+spec.Scratch <= n.Memory && n.isOfKind(spec) && n.lasts(spec.Time)
 }
 
 func (n Node) isOfKind(spec *job.Spec) bool {
-	return (spec.Room == "" || spec.Room == n.Room) && !slices.Contains(n.Lacks, spec.Image)
+	_, built := spec.Builds[n.Arch]
+	return (spec.Room == "" || spec.Room == n.Room) && (built || spec.Builds == nil) && !slices.Contains(n.Lacks, spec.Image)
 }
 
 func (n Node) lasts(span time.Duration) bool { return n.Left == 0 || span <= n.Left }
@@ -124,9 +127,9 @@ func (r *round) choose(spec *job.Spec, task Task) (best *vacancy, memory quantit
 		if v.reserved || !v.takes(spec, task) {
 			continue
 		}
-		grant := spec.Memory
-		if grant == 0 {
-			grant = max(task.Needs, v.Memory/quantity.Bytes(v.CPUs)*quantity.Bytes(spec.CPUs))
+		grant := spec.Memory + spec.Scratch
+		if spec.Memory == 0 {
+			grant = max(task.Needs, min(v.Memory, v.Memory/quantity.Bytes(v.CPUs)*quantity.Bytes(spec.CPUs)+spec.Scratch))
 		}
 		fitsHere := spec.CPUs <= v.free.CPUs && grant <= v.free.Memory
 		if best == nil || fitsHere && !fits || fitsHere == fits && v.free.CPUs > best.free.CPUs {
@@ -156,6 +159,9 @@ func Feasible(spec *job.Spec, nodes []Node) error {
 		return fmt.Errorf("no node is in the room %s; see `nightgrid nodes`, or leave out --room", spec.Room)
 	}
 	if nodes = slices.DeleteFunc(slices.Clone(nodes), func(n Node) bool { return !n.isOfKind(spec) }); len(nodes) == 0 {
+		if spec.Builds != nil {
+			return fmt.Errorf("the image %s is for %v, and no node is; add it for their architecture too, with `nightgrid image add`", spec.Image, slices.Sorted(maps.Keys(spec.Builds)))
+		}
 		return fmt.Errorf("no node can run the image %s; nodes of another architecture than the head's need --image debian", cmp.Or(spec.Image, job.HostImage))
 	}
 	untimed := *spec
@@ -169,8 +175,8 @@ func Feasible(spec *job.Spec, nodes []Node) error {
 	if longest > 0 {
 		return fmt.Errorf("no room is free for %v in one go: the most is %v; ask for less with --time, or split the job", spec.Time, longest.Truncate(time.Second))
 	}
-	if memory := largestMemory(nodes, &job.Spec{CPUs: spec.CPUs, Image: spec.Image}); memory > 0 {
-		return fmt.Errorf("no node has %v of memory for a job with --cpus %d: the most is %v; ask for less with --mem", spec.Memory, spec.CPUs, memory)
+	if memory := largestMemory(nodes, &job.Spec{CPUs: spec.CPUs, Image: spec.Image, Builds: spec.Builds}); memory > 0 {
+		return fmt.Errorf("no node has %v of memory for a job with --cpus %d: the most is %v; ask for less with --mem", spec.Memory+spec.Scratch, spec.CPUs, memory)
 	}
 	most := slices.MaxFunc(nodes, func(a, b Node) int { return a.CPUs - b.CPUs })
 	return fmt.Errorf("no node has %d CPUs: the most is %d; ask for fewer with --cpus", spec.CPUs, most.CPUs)

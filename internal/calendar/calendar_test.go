@@ -12,6 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"nightgrid/internal/room"
+	"nightgrid/internal/samples"
 )
 
 func query(location, from, to string) Query {
@@ -125,11 +126,8 @@ func TestWhatCannotBeReadFreesNothing(t *testing.T) {
 
 // Real exports are other people's work, and so are not in the repository.
 func TestRealExports(t *testing.T) {
-	dir := filepath.Join(os.Getenv("NIGHTGRID_SAMPLES"), "calendars")
+	dir := samples.Path(t, "calendars")
 	encoded, err := os.ReadFile(filepath.Join(dir, "expected.json"))
-	if os.Getenv("NIGHTGRID_SAMPLES") == "" {
-		t.Skip("NIGHTGRID_SAMPLES names no directory of real exports")
-	}
 	var cases []struct {
 		File, Location, From, To string
 		Lessons                  []room.Span

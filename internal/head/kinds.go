@@ -29,7 +29,7 @@ func (p *planner) kinds() kinds {
 }
 
 func (k kinds) describe(machine journal.Machine) scheduler.Node {
-	node := scheduler.Node{Name: machine.Name, Room: k.roomOf(machine), Resources: scheduler.Resources{CPUs: machine.Hardware.CPUs, Memory: machine.Hardware.Memory}}
+	node := scheduler.Node{Name: machine.Name, Room: k.roomOf(machine), Arch: job.Arch(machine.Hardware.Arch), Resources: scheduler.Resources{CPUs: machine.Hardware.CPUs, Memory: machine.Hardware.Memory}}
 	if images.Arch(machine.Hardware.Arch) != images.Native {
 		if node.Lacks = []job.Image{job.HostImage}; !k.foreignOnly {
 			node.Lacks = append(node.Lacks, job.DefaultImage)

@@ -6,6 +6,8 @@
 package job
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"strconv"
 	"strings"
@@ -37,6 +39,14 @@ const (
 	HostImage    Image = "host"
 	DebianImage  Image = "debian"
 )
+
+// Arch is a processor architecture, as Debian and Go both name it.
+type Arch string
+
+// Digest is the SHA-256 of a manifest or a chunk, which names it.
+type Digest [sha256.Size]byte
+
+func (d Digest) String() string { return hex.EncodeToString(d[:]) }
 
 // Attempt names one run of one task. A job that is no array has only task 0.
 type Attempt struct {
@@ -119,6 +129,12 @@ type Spec struct {
 	Stdin    bool     `cbor:"15,keyasint,omitempty"`
 	Image    Image    `cbor:"16,keyasint,omitempty"`
 	Room     RoomName `cbor:"17,keyasint,omitempty"` // none: any
+	// Builds are the manifests that an added image had at submission.
+	Builds map[Arch]Digest `cbor:"18,keyasint,omitempty"`
+	// Scratch is local space in RAM, granted on top of Memory.
+	Scratch quantity.Bytes `cbor:"19,keyasint,omitempty"`
+	// IO is the most that it moves to and from the head in a second. Zero: no limit.
+	IO quantity.Bytes `cbor:"20,keyasint,omitempty"`
 }
 
 // OutputPath expands %j (job), %a (task) and %% in the --output pattern.
@@ -202,4 +218,6 @@ type Outcome struct {
 	Private []string `cbor:"7,keyasint,omitempty"`
 	// EvictedAfter is how long it had run when its room was needed.
 	EvictedAfter time.Duration `cbor:"8,keyasint,omitempty"`
+	// Traffic is what it read and wrote on the head's files, beyond the node's cache.
+	Traffic quantity.Bytes `cbor:"9,keyasint,omitempty"`
 }
