@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 )
 
 const suite = "trixie"
@@ -30,17 +31,27 @@ for name in $PACKAGES; do
 done
 apt-get -o APT::Sandbox::User=root download $names`
 
-func bootstrap(ctx context.Context, arch Arch, root string, env []string, progress io.Writer, options ...string) error {
+func bootstrapCommand(ctx context.Context, arch Arch, root string, progress io.Writer, options ...string) (*exec.Cmd, error) {
 	if _, err := exec.LookPath("mmdebstrap"); err != nil {
-		return errors.New("fetching Debian's packages needs mmdebstrap; run `sudo apt install mmdebstrap debian-archive-keyring`, or bring a kit with `nightgrid kit import`")
+		return nil, errors.New("fetching Debian's packages needs mmdebstrap; run `sudo apt install mmdebstrap debian-archive-keyring`, or bring a kit with `nightgrid kit import`")
 	}
 	options = append(append([]string{"--quiet", "--mode=chrootless", "--variant=extract", "--skip=check/chrootless"}, options...), "--architectures="+string(arch),
 		"--components=main,non-free-firmware", `--aptopt=Acquire::IndexTargets::deb::DEP-11::DefaultEnabled "false"`, suite, root)
 	cmd := exec.CommandContext(ctx, "mmdebstrap", options...)
-	cmd.Env = append(append(os.Environ(), "LC_ALL=C"), env...)
+	cmd.Env = append(os.Environ(), "LC_ALL=C")
 	cmd.Stdout, cmd.Stderr = progress, progress
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	// After SIGTERM it clears its mounts and files away.
+	cmd.Cancel, cmd.WaitDelay = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }, 5*time.Second
+	return cmd, nil
+}
+
+func bootstrap(ctx context.Context, arch Arch, root string, env []string, progress io.Writer, options ...string) error {
+	cmd, err := bootstrapCommand(ctx, arch, root, progress, options...)
+	if err != nil {
+		return err
+	}
+	cmd.Env = append(cmd.Env, env...)
 	if err := cmd.Run(); err != nil {
 		return fmt.Errorf("download Debian's packages: %w; check that this machine reaches Debian's mirrors, or bring a kit with `nightgrid kit import`", err)
 	}

@@ -32,7 +32,7 @@ func wanted(path string) bool {
 		// Intel's watchdog is found through the bridge or the SMBus controller.
 		"drivers/watchdog/", "drivers/mfd/lpc_ich.", "drivers/i2c/busses/i2c-i801.",
 		"drivers/input/evdev.", "drivers/acpi/button.", "drivers/hid/hid-generic.", "drivers/hid/usbhid/usbhid.",
-		"fs/fuse/fuse.",
+		"fs/fuse/fuse.", "fs/nfs/nfsv4.",
 		"net/unix/", "net/netfilter/nf_tables.", // CRIU does not start without them
 	}, func(prefix string) bool { return strings.HasPrefix(path, "kernel/"+prefix) })
 }

@@ -24,7 +24,7 @@ func (c Cache) Debian(arch Arch) (dir string, present bool) {
 
 // EnsureDebian fetches the small image, unless it is there.
 func (c Cache) EnsureDebian(ctx context.Context, arch Arch, progress io.Writer) (string, error) {
-	return c.System(ctx, debianName, arch, strings.Fields("bash dash coreutils hostname grep sed mawk findutils diffutils tar gzip xz-utils libc-bin libstdc++6 libgomp1 python3"), progress)
+	return c.System(ctx, debianName, arch, strings.Fields(basics+" xz-utils libstdc++6 libgomp1 python3"), progress)
 }
 
 // Installed returns the directory of a Debian 13 that is really installed, with

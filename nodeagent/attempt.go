@@ -44,7 +44,7 @@ func newAttempt(r *runner, assignment link.Assignment) *attempt {
 	ctx, cancel := context.WithCancel(context.Background())
 	return &attempt{
 		Assignment: assignment, runner: r, started: r.lease.running(), ctx: ctx, cancel: cancel, stopped: make(chan job.Outcome, 1),
-		files: r.uplink.fileClient(link.Open{Purpose: link.Files, Attempt: assignment.Attempt}),
+		files: r.fileClient(link.Open{Purpose: link.Files, Attempt: assignment.Attempt}),
 	}
 }
 
@@ -69,6 +69,7 @@ func (a *attempt) kill() {
 func (a *attempt) run() job.Outcome {
 	defer a.cancel()
 	defer a.files.Close()
+	a.files.Limit(a.IO)
 	var notes []string
 	if a.Rerun {
 		setAside, err := a.files.RollBack()
@@ -89,6 +90,7 @@ func (a *attempt) run() job.Outcome {
 		outcome = failed(outcome, fmt.Sprintf("its files may not be whole on the head: %v", err))
 	}
 	outcome.Hidden, outcome.Private = a.files.Noted()
+	outcome.Traffic = a.files.Traffic()
 	outcome.Reason = addReasons(outcome.Reason, notes...)
 	return outcome
 }
@@ -117,17 +119,27 @@ func (a *attempt) execute() (job.Outcome, error) {
 	}
 	defer group.Remove()
 	a.group.Store(group)
-	box, err := a.runner.sandboxes.take(a.Assignment, a.files)
+	images := &a.runner.sandboxes.images
+	img, err := images.use(images.keyOf(a.Assignment))
+	if err != nil {
+		return job.Outcome{}, fmt.Errorf("mount the image %s: %w", a.Image, err)
+	}
+	defer images.release(img)
+	failures := img.failures()
+	box, err := a.runner.sandboxes.take(a.Assignment, img, a.files)
 	if err != nil {
 		return job.Outcome{}, err
 	}
-	streams, err := a.begin(box, group)
+	streams, err := a.begin(box, img, group)
 	if err != nil {
 		box.Close()
 		return job.Outcome{}, err
 	}
 	exit, stoppedAs := a.watch(box, group)
 	outcome := a.judge(exit, stoppedAs, group.Usage())
+	if img.failures() > failures {
+		outcome = failed(outcome, fmt.Sprintf("part of the image %s is damaged on the head; add the image again", a.Image))
+	}
 	if _, private := a.files.Noted(); exit.Clean {
 		a.runner.sandboxes.release(box, a.InArray && len(private) == 0)
 	} else {
@@ -140,7 +152,7 @@ func (a *attempt) execute() (job.Outcome, error) {
 	return outcome, nil
 }
 
-func (a *attempt) begin(box *box, group *cgroup.Group) (*streams, error) {
+func (a *attempt) begin(box *box, img *image, group *cgroup.Group) (*streams, error) {
 	if err := a.ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -149,7 +161,7 @@ func (a *attempt) begin(box *box, group *cgroup.Group) (*streams, error) {
 		return nil, err
 	}
 	defer streams.handedOver()
-	command := sandbox.Command{Args: a.Spec.Args, Env: a.environment(), Output: a.Spec.OutputPath(a.Attempt)}
+	command := sandbox.Command{Args: a.Spec.Args, Env: a.environment(img), Output: a.Spec.OutputPath(a.Attempt)}
 	return streams, box.Begin(command, streams.stdin, streams.stdout, streams.stderr, group.Dir)
 }
 
@@ -167,9 +179,9 @@ func (a *attempt) watch(box *box, group *cgroup.Group) (exit sandbox.Exit, stopp
 	started, abandoned := clock(), a.ctx.Done()
 	var force <-chan time.Time
 	for wait := firstSample; ; wait = min(wait*5/4, lastSample) {
-		if left := a.Spec.Time - (clock() - started); a.Spec.Time > 0 && stoppedAs == nil {
+		if left := a.Time - (clock() - started); a.Time > 0 && stoppedAs == nil {
 			if wait = min(wait, max(left, firstSample)); left <= 0 {
-				a.stop(job.Outcome{State: job.Timeout, ExitCode: job.ExitTimeout, Reason: fmt.Sprintf("it ran for its limit of %v; ask for more with --time", a.Spec.Time)})
+				a.stop(job.Outcome{State: job.Timeout, ExitCode: job.ExitTimeout, Reason: fmt.Sprintf("it ran for its limit of %v; ask for more with --time", a.Time)})
 			}
 		}
 		select {

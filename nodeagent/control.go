@@ -59,7 +59,7 @@ func (n *node) converse(ctx context.Context, token link.Token) (welcomed bool, e
 	if err != nil {
 		return false, err
 	}
-	if err := n.greet(control); err != nil {
+	if err := n.greet(control, n.lend(ctx, conn.LocalAddr())); err != nil {
 		return false, err
 	}
 	n.uplink.set(session)
@@ -70,9 +70,9 @@ func (n *node) converse(ctx context.Context, token link.Token) (welcomed bool, e
 	return true, n.talk(ctx, control, heard)
 }
 
-func (n *node) greet(control net.Conn) error {
+func (n *node) greet(control net.Conn, lendingPort uint16) error {
 	sent := n.lease.clock()
-	hello := link.Hello{Hardware: n.hardware, Attempts: n.runner.held(), NetworkWait: n.networkWait}
+	hello := link.Hello{Hardware: n.hardware, Attempts: n.runner.held(), NetworkWait: n.networkWait, LendingPort: lendingPort, Secret: n.cache.Secret}
 	if err := errors.Join(control.SetReadDeadline(time.Now().Add(silenceLimit)), wire.Send(control, hello, nil)); err != nil {
 		return err
 	}

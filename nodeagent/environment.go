@@ -2,6 +2,7 @@ package nodeagent
 
 import (
 	"fmt"
+	"os/exec"
 	"slices"
 	"strings"
 
@@ -9,9 +10,9 @@ import (
 	"nightgrid/internal/job"
 )
 
-// scratchDirs are the job's private directories in RAM. One gives way if the
+// tempDirs are the job's private directories in RAM. One gives way if the
 // job shares that very directory with the head.
-func scratchDirs(spec *job.Spec) []string {
+func tempDirs(spec *job.Spec) []string {
 	dirs := []string{"/tmp", "/var/tmp", "/dev/shm"}
 	if home := spec.Owner.Home; spec.Owner.UID == 0 && strings.Count(home, "/") > 0 && home != "/" {
 		dirs = append(dirs, home) // root's is not exported, and programs expect one
@@ -19,9 +20,16 @@ func scratchDirs(spec *job.Spec) []string {
 	return slices.DeleteFunc(dirs, func(dir string) bool { return files.WithinAny(dir, spec.Exports) })
 }
 
-// environment is the submitter's, with what describes this attempt on top.
-func (a *attempt) environment() []string {
-	scratch := scratchDirs(a.Spec)
+// scratchDir is where --scratch appears.
+func scratchDir(spec *job.Spec) string {
+	if files.AboveAny("/scratch", spec.Exports) {
+		return "/run/scratch"
+	}
+	return "/scratch"
+}
+
+// environment is the submitter's, then the image's, then what describes this attempt.
+func (a *attempt) environment(img *image) []string {
 	own := []string{
 		fmt.Sprintf("NIGHTGRID_JOB_ID=%d", a.Attempt.Job),
 		fmt.Sprintf("NIGHTGRID_ATTEMPT=%d", a.Attempt.Number),
@@ -32,14 +40,18 @@ func (a *attempt) environment() []string {
 	if a.InArray {
 		own = append(own, fmt.Sprintf("NIGHTGRID_TASK_ID=%d", a.Attempt.Task))
 	}
-	tmpdir := "TMPDIR=" + scratch[0]
+	tmpdir := "TMPDIR=" + tempDirs(a.Spec)[0]
 	inherited := slices.DeleteFunc(a.Spec.Env.Pairs(), func(pair string) bool {
 		name, value, _ := strings.Cut(pair, "=")
 		if name == "TMPDIR" && files.WithinAny(value, a.Spec.Exports) {
 			tmpdir = pair
 		}
-		return name == "TMPDIR" || name == "NIGHTGRID_TASK_ID" ||
-			slices.ContainsFunc(own, func(ours string) bool { return strings.HasPrefix(ours, name+"=") })
+		return name == "NIGHTGRID_TASK_ID" || name == "NIGHTGRID_SCRATCH"
 	})
-	return slices.Concat(inherited, own, []string{tmpdir})
+	if a.Spec.Scratch > 0 {
+		own, tmpdir = append(own, "NIGHTGRID_SCRATCH="+scratchDir(a.Spec)), "TMPDIR="+scratchDir(a.Spec)
+	}
+	// An image's home is its builder's.
+	images := slices.DeleteFunc(slices.Clone(img.environment()), func(pair string) bool { return strings.HasPrefix(pair, "HOME=") })
+	return (&exec.Cmd{Env: slices.Concat(inherited, images, own, []string{tmpdir})}).Environ() // keeps the last of each name
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/netip"
 	"os"
 	"os/signal"
 	"runtime/debug"
@@ -14,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"nightgrid/internal/link"
+	"nightgrid/internal/swarm"
 	"nightgrid/internal/wire"
 	"nightgrid/nodeagent/cgroup"
 	"nightgrid/nodeagent/sandbox"
@@ -31,6 +33,8 @@ type node struct {
 	hardware  link.Hardware
 	identity  identity
 	uplink    *uplink
+	cache     *swarm.Cache
+	lendingAt netip.AddrPort
 	runner    *runner
 	lease     *lease
 	departure *departure
@@ -103,6 +107,9 @@ func (n *node) run(ctx context.Context) error {
 		return err
 	}
 	found()
+	if n.cache, err = swarm.NewCache(n.hardware.Memory/2, n.identity.certificate, n.log); err != nil {
+		return err
+	}
 	n.lease = newLease(tree, n.log)
 	n.runner = newRunner(n, tree)
 	defer n.runner.shutDown()
@@ -131,6 +138,7 @@ func (n *node) bringUp(ctx, search context.Context, fail context.CancelCauseFunc
 	}
 	// A site's own kernel may lack FUSE, and a keyboard may be plugged in later.
 	drivers.Load("fuse", "evdev", "usbhid", "hid_generic")
+	drivers.Load(n.options.Drivers...)
 	network, err := system.Connect(search, n.log, n.options.BootMAC, drivers)
 	if err != nil {
 		return nil, err

@@ -3,12 +3,10 @@ package nodeagent
 import (
 	"errors"
 	"fmt"
-	"os"
+	"maps"
 	"slices"
 	"sync"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"nightgrid/internal/files/mount"
 	"nightgrid/internal/job"
@@ -25,19 +23,13 @@ const keepEmpty = 500 * time.Millisecond
 type sandboxes struct {
 	*node
 
-	mu    sync.Mutex
-	empty []*box
-
-	// building is held for reading while an init copies the mounts.
-	building  sync.RWMutex
+	mu        sync.Mutex
+	empty     []*box
 	roots     map[job.Image]link.Root
 	nodeFiles map[string]string
-	mounted   map[job.Image]mountedImage
-}
 
-type mountedImage struct {
-	dir     string
-	edition uint64
+	images images
+	shares shares
 }
 
 type box struct {
@@ -49,40 +41,38 @@ type box struct {
 
 // boxKind is all that can differ between two sandboxes of one node.
 type boxKind struct {
-	job     job.ID
-	image   job.Image
-	edition uint64
-	memory  quantity.Bytes
+	job    job.ID
+	image  imageKey
+	memory quantity.Bytes
 }
 
 func newSandboxes(n *node) *sandboxes {
-	return &sandboxes{node: n, mounted: map[job.Image]mountedImage{}}
+	return &sandboxes{node: n, images: images{node: n}}
 }
 
 func (s *sandboxes) configure(welcome link.Welcome) {
-	s.building.Lock()
-	defer s.building.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.roots, s.nodeFiles = welcome.Roots, s.etc(welcome)
 }
 
 // take returns an empty sandbox whose files are served through client.
-func (s *sandboxes) take(assignment link.Assignment, client *mount.Client) (*box, error) {
-	kind := boxKind{assignment.Attempt.Job, assignment.Image, assignment.Edition, assignment.Memory}
+func (s *sandboxes) take(assignment link.Assignment, img *image, client *mount.Client) (*box, error) {
+	kind := boxKind{assignment.Attempt.Job, img.imageKey, assignment.Memory}
 	if b := s.remove(func(b *box) bool { return b.kind == kind }); b != nil {
 		b.expiry.Stop()
 		b.files.Use(client)
 		return b, nil
 	}
-	if err := s.mountImage(assignment.Image, assignment.Edition); err != nil {
-		return nil, fmt.Errorf("mount the %s image: %w", assignment.Image, err)
+	layout, err := s.layout(assignment, img)
+	if err != nil {
+		return nil, err
 	}
 	files, tree, err := mount.Files(client)
 	if err != nil {
 		return nil, err
 	}
-	s.building.RLock()
-	started, err := sandbox.Start(s.layout(assignment), tree)
-	s.building.RUnlock()
+	started, err := sandbox.Start(layout, tree)
 	if err != nil {
 		return nil, err
 	}
@@ -93,17 +83,39 @@ func (s *sandboxes) take(assignment link.Assignment, client *mount.Client) (*box
 	return &box{Sandbox: started, files: files, kind: kind}, nil
 }
 
-func (s *sandboxes) layout(assignment link.Assignment) sandbox.Layout {
-	spec, root, owner := assignment.Spec, s.roots[assignment.Image], assignment.Spec.Owner
-	if assignment.Image != job.HostImage && owner.Passwd == "" {
+func (s *sandboxes) layout(assignment link.Assignment, img *image) (layout sandbox.Layout, err error) {
+	s.mu.Lock()
+	spec, root, etc := assignment.Spec, s.roots[img.name], s.nodeFiles
+	s.mu.Unlock()
+	layout = sandbox.Layout{
+		Hostname: s.identity.name, Image: img.dir, Etc: etc, Exports: spec.Exports, Scratch: map[string]quantity.Bytes{},
+		Owner: spec.Owner, Dir: spec.Dir, Umask: spec.Umask,
+	}
+	for _, dir := range tempDirs(spec) {
+		layout.Scratch[dir] = assignment.Memory
+	}
+	if spec.Scratch > 0 {
+		layout.Scratch[scratchDir(spec)] = spec.Scratch
+	}
+	if owner := &layout.Owner; img.name != job.HostImage && owner.Passwd == "" {
 		// Only the host image knows the head's own accounts.
 		owner.Passwd = fmt.Sprintf("%s:x:%d:%d::%s:/bin/bash\n", owner.Name, owner.UID, owner.GID, owner.Home)
 		owner.Group += fmt.Sprintf("%s:x:%d:\n", owner.Name, owner.GID)
 	}
-	return sandbox.Layout{
-		Hostname: s.identity.name, Image: s.mounted[assignment.Image].dir, Trees: root.Trees, Links: slices.Concat(root.Links, spec.Links), Etc: s.nodeFiles,
-		Exports: spec.Exports, Scratch: scratchDirs(spec), Size: assignment.Memory, Owner: owner, Dir: spec.Dir, Umask: spec.Umask,
+	if img.added != nil {
+		// Images keep software in root's home.
+		hidden := slices.DeleteFunc(slices.Collect(maps.Keys(layout.Scratch)), func(dir string) bool { return dir == spec.Owner.Home })
+		for _, link := range spec.Links {
+			hidden = append(hidden, link.Path)
+		}
+		root, err = rootOf(img.added, append(hidden, spec.Exports...), slices.Collect(maps.Keys(layout.Scratch)))
 	}
+	layout.Trees, layout.Links = root.Trees, slices.Concat(root.Links, spec.Links)
+	for _, wanted := range assignment.Shares {
+		share, failure := s.shares.use(wanted)
+		layout.Shares, err = append(layout.Shares, share), errors.Join(err, failure)
+	}
+	return layout, err
 }
 
 func (s *sandboxes) remove(wanted func(*box) bool) *box {
@@ -132,40 +144,4 @@ func (s *sandboxes) release(b *box, reusable bool) {
 			b.Close()
 		}
 	})
-}
-
-// mountImage gives later sandboxes a fresh mount, with empty caches, when the
-// head's software has changed. Running jobs keep the old one.
-func (s *sandboxes) mountImage(image job.Image, edition uint64) error {
-	s.building.RLock()
-	current := s.mounted[image].edition == edition
-	s.building.RUnlock()
-	if current {
-		return nil
-	}
-	s.building.Lock()
-	defer s.building.Unlock()
-	if s.mounted[image].edition == edition {
-		return nil
-	}
-	tree, err := mount.Image(s.uplink.fileClient(link.Open{Purpose: link.Image, Image: image}))
-	if err != nil {
-		return err
-	}
-	defer tree.Close()
-	dir, err := os.MkdirTemp(sandbox.WorkDir, "image")
-	if err != nil {
-		return err
-	}
-	if err := unix.MoveMount(int(tree.Fd()), "", unix.AT_FDCWD, dir, unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
-		return errors.Join(err, os.Remove(dir))
-	}
-	old := s.mounted[image].dir
-	s.mounted[image] = mountedImage{dir, edition}
-	if old == "" {
-		return nil
-	}
-	// The directory stays: removing it would detach the mount from an init that
-	// is still building its root.
-	return unix.Unmount(old, unix.MNT_DETACH)
 }

@@ -44,6 +44,7 @@ type Options struct {
 	// BootMAC is set on a machine that booted into the agent, and so has no
 	// drivers, network or clock yet.
 	BootMAC net.HardwareAddr
+	Drivers []string // to load although no device asks for them
 	// GiveUp is how long to look for the head. Zero means for ever, once joined.
 	GiveUp time.Duration
 }

@@ -48,8 +48,8 @@ func (u *uplink) open(ctx context.Context, open link.Open) (net.Conn, error) {
 	return nil, context.Cause(ctx)
 }
 
-func (u *uplink) fileClient(open link.Open) *mount.Client {
-	return mount.NewClient(func(ctx context.Context) (net.Conn, error) { return u.open(ctx, open) })
+func (n *node) fileClient(open link.Open) *mount.Client {
+	return mount.NewClient(func(ctx context.Context) (net.Conn, error) { return n.uplink.open(ctx, open) }, n.cache)
 }
 
 func openStream(session *yamux.Session, open link.Open) (net.Conn, error) {

@@ -75,6 +75,8 @@ type Submission struct {
 	Umask    uint32         `json:"umask"`
 	CPUs     int            `json:"cpus,omitempty"`
 	Memory   quantity.Bytes `json:"memory_bytes,omitempty"`
+	Scratch  quantity.Bytes `json:"scratch_bytes,omitempty"`
+	IO       quantity.Bytes `json:"io_bytes_per_second,omitempty"`
 	Seconds  float64        `json:"time_seconds,omitempty"`
 	Array    string         `json:"array,omitempty"`
 	Output   Text           `json:"output,omitempty"`

@@ -32,7 +32,7 @@ const exitUsage = 2
 func Root(more ...*cobra.Command) *cobra.Command {
 	root := Group("nightgrid", "Turn a classroom's PCs into a batch cluster",
 		runCommand(), submitCommand(), jobsCommand(), jobCommand(), logsCommand(), waitCommand(), cancelCommand(), retryCommand(),
-		nodesCommand(), nodeCommand(), roomsCommand(), roomCommand(), doctorCommand())
+		nodesCommand(), nodeCommand(), roomsCommand(), roomCommand(), imageCommand(), doctorCommand())
 	root.AddCommand(more...)
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.PersistentFlags().String("state", "", "the head's state `directory` (default $NIGHTGRID_STATE, or "+defaultState+")")

@@ -37,11 +37,14 @@ func jobCommandWith(use, summary string, start func(*cobra.Command, api.Submissi
 	flags.SetInterspersed(false) // what follows the program's name is the program's
 	flags.IntVar(&o.CPUs, "cpus", 1, "the `number` of CPUs, all on one node")
 	Option(cmd, &o.Memory, quantity.ParseBytes, "mem", "the `size` of memory, such as 2G (default: the CPUs' share of a node, doubled when it runs out)")
+	Option(cmd, &o.Scratch, quantity.ParseBytes, "scratch", "the `size` of a fast directory in the node's RAM, $NIGHTGRID_SCRATCH, on top of --mem")
+	Option(cmd, &o.IO, func(text string) (quantity.Bytes, error) { return quantity.ParseBytes(strings.TrimSuffix(text, "/s")) },
+		"io", "the `rate` at which the job reads and writes the head's files, such as 20M/s, which it is then held to")
 	Option(cmd, &o.time, quantity.ParseDuration, "time", "the `limit` on run time, such as 90m (default: none)")
 	flags.StringVar(&o.Array, "array", "", "run one task for each number in a `list` such as 1-100, or 1-100%4 for four at a time")
 	flags.StringVar(&o.Name, "name", "", "a `name` to show in listings")
 	flags.StringVar(&o.output, "output", "", "write the output to a `file`; %j stands for the job and %a for the task")
-	flags.StringVar((*string)(&o.Image), "image", "", "the software that the job sees: `host`, as on the head, or debian, which suits any architecture")
+	flags.StringVar((*string)(&o.Image), "image", "", "the software that the job sees: `host`, as on the head, debian, which suits any architecture, or one from \"image list\"")
 	flags.StringVar((*string)(&o.Room), "room", "", "run only in this `room`")
 	flags.StringArrayVar(&o.mounts, "mount", nil, "also share this `path` of the head with the job; may be repeated")
 	return cmd

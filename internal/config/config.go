@@ -16,6 +16,7 @@ import (
 
 	"nightgrid/bootserver"
 	"nightgrid/internal/inventory"
+	"nightgrid/internal/link"
 	"nightgrid/internal/quantity"
 	"nightgrid/internal/spool"
 )
@@ -38,13 +39,15 @@ type Config struct {
 	ProcessesPerCPU int
 
 	Software, Data, HomeReadable []string
+	Shares                       []link.Share
+	ImageQuota                   quantity.Bytes
 }
 
 // Default is the settings of a site with no file.
 func Default() *Config {
 	return &Config{
 		Listen: netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), 7170), GiveUp: 10 * time.Minute,
-		Logs: spool.Limits{Task: 256 * quantity.MiB, User: 10 * quantity.GiB}, ProcessesPerCPU: 1024,
+		Logs: spool.Limits{Task: 256 * quantity.MiB, User: 10 * quantity.GiB}, ProcessesPerCPU: 1024, ImageQuota: 50 * quantity.GiB,
 		HomeReadable: []string{
 			".bashrc", ".bash_profile", ".bash_aliases", ".profile", ".zshrc", ".zshenv", ".inputrc",
 			".local", ".conda", ".condarc", ".mamba", ".mambarc", ".pixi", ".pyenv", ".venv", ".venvs", ".virtualenvs",
@@ -89,6 +92,10 @@ type document struct {
 		HomeReadable []string `toml:"home_readable" example:"['.gem']"`
 		HomeHidden   []string `toml:"home_hidden" example:"['.Renviron']"`
 	} `toml:"files"`
+	NFS    []nfsTable `toml:"nfs"`
+	Images struct {
+		Quota string `toml:"quota" example:"'50G'"`
+	} `toml:"images"`
 }
 
 type networkTable struct {
@@ -129,6 +136,10 @@ func Load(name string) (*Config, error) {
 		if c.ProcessesPerCPU = *count; *count < 1 || *count > 16384 {
 			s.reject("jobs.processes_per_cpu", errors.New("write a number from 1 to 16384"))
 		}
+	}
+	set(s, "images.quota", d.Images.Quota, quantity.ParseBytes, &c.ImageQuota)
+	for i, table := range d.NFS {
+		c.Shares = append(c.Shares, table.parse(s, "nfs."+strconv.Itoa(i)+".", c.Shares))
 	}
 	setEach(s, "files.software", d.Files.Software, parseAbsolute, &c.Software)
 	setEach(s, "files.data", d.Files.Data, parseAbsolute, &c.Data)

@@ -1,23 +1,37 @@
 // Package files is the protocol by which a node reads and writes the head's
 // files. Package mount is its client and package export its server.
 //
-// A stream belongs to one attempt, or to a node's view of the host image.
+// A stream belongs to one attempt, or to a node's mount of an image.
 // Replies come in the order of the requests. Every request says all that the
 // server needs, so after a lost connection or a restart of the head the client
 // simply sends it again.
 package files
 
 import (
+	"crypto/sha256"
+	"encoding/binary"
 	"strings"
 	"syscall"
+
+	"nightgrid/internal/chunk"
+	"nightgrid/internal/job"
 )
 
 // MaxData bounds the bytes of one read or write.
 const MaxData = 1 << 20
 
-// NodeEtc is where a sandbox keeps the files of /etc that differ by node. The
-// host image links to them.
+// NodeEtc is where a sandbox keeps the files of /etc that differ by node. All
+// images link to them.
 const NodeEtc = "/.nightgrid/etc"
+
+// NodeFiles names those files.
+func NodeFiles() []string { return []string{"hostname", "hosts", "resolv.conf"} }
+
+// MaxDescribed is the largest directory whose entries come with their attributes.
+const MaxDescribed = 512
+
+// MaxRecalled bounds the chunks of a Recall: 512 MiB.
+const MaxRecalled = 4096
 
 // Op is the kind of a request.
 type Op uint8
@@ -27,12 +41,12 @@ const (
 	Stat Op = iota + 1
 	SetAttr
 	Readlink
-	ReadDir // the entries whose names sort after Target
+	ReadDir // the entries whose names sort after Target; with Size, E2BIG if there are more
 	Access
 	StatFS
-	Open
+	Open // with Size, the content comes too if it is no larger and is Settled
 	Read
-	Write
+	Write // all of the data, or an error
 	Fsync
 	Release
 	Mkdir
@@ -44,8 +58,12 @@ const (
 	Rename
 	SetLock // never waits
 	TestLock
-	RollBack // takes back what the task's lost attempts appended
-	Sync     // puts all that the attempt changed on disk
+	RollBack  // takes back what the task's lost attempts appended
+	Sync      // puts all that the attempt changed on disk
+	Allocate  // Set.Size bytes from Offset
+	ReadChunk // of Version at Offset, or EAGAIN if the file has changed; in an added image, Digest
+	Recall    // the digests of the chunks that were last read of an added image, in order
+	Recount   // replaces them
 )
 
 // Inode tells a file from any other that has had its name or number.
@@ -74,6 +92,26 @@ type Request struct {
 	// Serial numbers the requests that must not happen twice. One is in flight
 	// at a time, so the server need remember only the last reply.
 	Serial uint64 `cbor:"12,keyasint,omitempty"`
+
+	Version *Version   `cbor:"13,keyasint,omitempty"`
+	Digest  job.Digest `cbor:"14,keyasint,omitzero"`
+	Direct  bool       `cbor:"15,keyasint,omitempty"` // no neighbour will do
+	// Neighbour is filled in by the head, for the helper to hand out if the
+	// request is allowed.
+	Neighbour *chunk.Referral `cbor:"16,keyasint,omitempty"`
+}
+
+// ChunkName is what the chunk of a ReadChunk is known by in the room.
+func (r *Request) ChunkName() job.Digest {
+	v := r.Version
+	if v == nil {
+		return r.Digest
+	}
+	name := []byte("file")
+	for _, number := range [...]int64{int64(v.Inode.Number), int64(v.Inode.Birth), int64(v.Size), v.Mtime.Sec, v.Mtime.Nsec, v.Ctime.Sec, v.Ctime.Nsec, r.Offset} {
+		name = binary.LittleEndian.AppendUint64(name, uint64(number))
+	}
+	return sha256.Sum256(name)
 }
 
 // OpenFlags are the flags of Open that travel. Each has the same value on
@@ -96,7 +134,7 @@ func (r *Request) Repeatable() bool {
 
 // Modifies reports whether the request can change a file.
 func (r *Request) Modifies() bool {
-	return !r.Repeatable() || r.Op == Write || r.Op == SetAttr || r.Op == RollBack ||
+	return !r.Repeatable() || r.Op == Write || r.Op == SetAttr || r.Op == RollBack || r.Op == Allocate ||
 		r.Op == Open && r.Flags&(syscall.O_ACCMODE|syscall.O_CREAT|syscall.O_TRUNC) != 0
 }
 
@@ -136,6 +174,22 @@ type Attr struct {
 	Mode, Links, UID, GID uint32
 	Size, Blocks          uint64
 	Atime, Mtime, Ctime   Time
+	// Settled means that any further change will give it another Version. A
+	// second one within a tick of the file system's clock would not.
+	Settled bool
+}
+
+// Version stands for a file's content.
+type Version struct {
+	_            struct{} `cbor:",toarray"`
+	Inode        Inode
+	Size         uint64
+	Mtime, Ctime Time
+}
+
+// Version is the one that the file had.
+func (a *Attr) Version() Version {
+	return Version{Inode: a.Inode, Size: a.Size, Mtime: a.Mtime, Ctime: a.Ctime}
 }
 
 // Entry is one name in a directory.
@@ -144,6 +198,7 @@ type Entry struct {
 	Name   string
 	Type   uint32 // the S_IFMT bits, or zero if unknown
 	Number uint64
+	Attr   *Attr
 }
 
 // Space is the answer to StatFS.
@@ -160,7 +215,6 @@ type Reply struct {
 	Entries []Entry `cbor:"3,keyasint,omitempty"`
 	More    bool    `cbor:"4,keyasint,omitempty"` // further entries follow
 	Text    string  `cbor:"5,keyasint,omitempty"` // a link's target, or what RollBack has to say
-	Written uint32  `cbor:"6,keyasint,omitempty"`
 	Space   *Space  `cbor:"7,keyasint,omitempty"`
 	Lock    *Lock   `cbor:"8,keyasint,omitempty"`
 	// Watched means that a change would start a new edition of the host image,
@@ -168,6 +222,9 @@ type Reply struct {
 	Watched bool   `cbor:"9,keyasint,omitempty"`
 	Hidden  string `cbor:"10,keyasint,omitempty"` // exists on the head, and was not shown
 	Private string `cbor:"11,keyasint,omitempty"` // was changed for this attempt only
+	// Neighbour and Digest take the place of a chunk's bytes.
+	Neighbour *chunk.Referral `cbor:"12,keyasint,omitempty"`
+	Digest    job.Digest      `cbor:"13,keyasint,omitzero"`
 }
 
 // Errno is zero if the request succeeded.

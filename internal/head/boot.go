@@ -150,7 +150,11 @@ func (b *bootPolicy) Initramfs(client bootserver.Client, head netip.AddrPort) ([
 	// The node counts from its kernel's start, which a slow transfer puts off.
 	orders := b.ordersFor(machine.Name)
 	orders.Left = max(orders.Left/2, orders.Left-bootTime)
-	return b.parts.initramfs(client.Arch, machine.Hardware, link.Ticket{Token: token, MAC: client.Machine[:], GiveUp: b.settings().GiveUp, Orders: orders})
+	ticket := link.Ticket{Token: token, MAC: client.Machine[:], GiveUp: b.settings().GiveUp, Orders: orders}
+	if len(b.settings().Shares) > 0 {
+		ticket.Drivers = []string{"nfsv4"}
+	}
+	return b.parts.initramfs(client.Arch, machine.Hardware, ticket)
 }
 
 // Observe logs the stages of the machines whose firmware has called.

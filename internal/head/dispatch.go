@@ -41,6 +41,7 @@ func (h *Head) assignment(tx *journal.Tx, attempt job.Attempt) link.Assignment {
 	return link.Assignment{
 		Attempt: attempt, Spec: j.Spec, InArray: j.Array.IsArray(), Memory: task.Memory,
 		Processes: j.Spec.CPUs * h.settings().ProcessesPerCPU, Rerun: attempt.Number > task.Retried+1, Image: image, Edition: edition,
+		Time: j.Spec.Time, IO: j.Spec.IO, Shares: h.sharesFor(j.Spec),
 	}
 }
 

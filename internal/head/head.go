@@ -21,12 +21,15 @@ import (
 
 	"nightgrid/bootserver"
 	"nightgrid/images"
+	"nightgrid/images/store"
 	"nightgrid/internal/account"
 	"nightgrid/internal/authority"
 	"nightgrid/internal/config"
 	"nightgrid/internal/files/export"
 	"nightgrid/internal/journal"
+	"nightgrid/internal/quantity"
 	"nightgrid/internal/spool"
+	"nightgrid/internal/swarm"
 )
 
 // Options say how to run a head.
@@ -62,6 +65,8 @@ type Head struct {
 	authority *authority.Authority
 	spool     *spool.Store
 	files     *export.Pool
+	images    *store.Store
+	tracker   *swarm.Tracker
 	accounts  account.Directory
 	metrics   *metrics
 
@@ -87,7 +92,7 @@ type Head struct {
 func Start(ctx context.Context, options Options) (*Head, error) {
 	options.ArchiveAfter = cmp.Or(options.ArchiveAfter, archiveAfter)
 	options.Clock = cmp.Or[Clock](options.Clock, systemClock{})
-	h := &Head{options: options, bootID: string(bootID()), log: slog.New(slog.NewTextHandler(options.Log, nil)), roster: newRoster()}
+	h := &Head{options: options, bootID: string(bootID()), log: slog.New(slog.NewTextHandler(options.Log, nil)), roster: newRoster(), tracker: swarm.NewTracker()}
 	h.ctx, h.stop = context.WithCancel(context.WithoutCancel(ctx))
 	h.metrics = newMetrics(h)
 	// What the user may have got wrong comes first, and what is slow last.
@@ -103,6 +108,7 @@ func Start(ctx context.Context, options Options) (*Head, error) {
 	h.every(saveUsageEvery, h.saveUsage)
 	h.closers = append(h.closers, func() error { h.saveUsage(); return nil })
 	h.every(min(options.ArchiveAfter, 10*time.Second), h.archive)
+	h.every(min(options.ArchiveAfter/4, 30*time.Second), h.collectImages)
 	return h, nil
 }
 
@@ -162,6 +168,9 @@ func (h *Head) openState(ctx context.Context) error {
 		return err
 	}
 	h.closers = append(h.closers, func() error { h.files.Close(); return nil })
+	if h.images, err = store.Open(dir.private("images"), func() quantity.Bytes { return h.settings().ImageQuota }); err != nil {
+		return err
+	}
 	h.spool = spool.New(dir.private("spool"), func() spool.Limits { return h.settings().Logs })
 	if h.journal, err = journal.Open(dir.private("journal"), h.settle, h.options.Log); err != nil {
 		return err

@@ -50,7 +50,7 @@ func (k kinds) describeNow(machine journal.Machine) scheduler.Node {
 }
 
 func imageFor(spec *job.Spec, machine journal.Machine) job.Image {
-	if images.Arch(machine.Hardware.Arch) != images.Native {
+	if images.Arch(machine.Hardware.Arch) != images.Native && spec.Builds == nil {
 		return job.DebianImage
 	}
 	return cmp.Or(spec.Image, job.HostImage)

@@ -13,6 +13,7 @@ import (
 	"reflect"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/yamux"
@@ -22,6 +23,7 @@ import (
 	"nightgrid/internal/job"
 	"nightgrid/internal/journal"
 	"nightgrid/internal/link"
+	"nightgrid/internal/swarm"
 	"nightgrid/internal/wire"
 )
 
@@ -36,6 +38,7 @@ type peer struct {
 	local   netip.Addr
 	ctx     context.Context //nolint:containedctx // the connection's lifetime
 	close   context.CancelFunc
+	member  atomic.Pointer[swarm.Member]
 
 	mu     sync.Mutex
 	outbox link.FromHead // bounded by the node's attempts
@@ -128,7 +131,9 @@ func (h *Head) serveControl(p *peer, control net.Conn) {
 	if err == nil {
 		err = h.journal.Update(func(tx *journal.Tx) (err error) {
 			log = logKeyOf(p.name, tx.Machines[p.name].MAC)
-			welcome.Stale, err = h.admitNode(tx, p, hello)
+			if welcome.Stale, err = h.admitNode(tx, p, hello); err == nil {
+				p.join(h.settings().roomOf(tx.Machines[p.name]), hello)
+			}
 			return err
 		})
 	}

@@ -103,6 +103,9 @@ func (h *Head) startAPI(context.Context) error {
 
 func (h *Head) routes() http.Handler {
 	routes := http.NewServeMux()
+	for pattern, handler := range h.imageRoutes() {
+		routes.Handle(pattern, handler)
+	}
 	for pattern, handler := range map[string]handler{
 		"POST /v1/jobs": withBody(h.submit),
 		"GET /v1/jobs":  reply(func(r *http.Request, who caller) ([]api.Job, error) { return h.listJobs(who, flag(r, "all")) }),

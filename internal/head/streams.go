@@ -3,7 +3,6 @@ package head
 import (
 	"context"
 	"errors"
-	"io"
 	"net"
 	"sync"
 	"time"
@@ -96,39 +95,25 @@ func (h *Head) prepareStream(ctx context.Context, p *peer, open link.Open) (serv
 		dir, _ := h.options.Cache.Debian(arch)
 		trees, _ := export.DebianRoot()
 		helper, err := h.files.OpenImage(dir, export.View{Image: true, Exports: trees})
-		return relay(ctx, helper, err)
+		return h.relay(ctx, p, helper, err)
 	case open.Purpose == link.Image:
 		helper, err := h.files.OpenImage("/", h.settings().site.ImageView())
-		return relay(ctx, helper, err)
+		return h.relay(ctx, p, helper, err)
+	case open.Purpose == link.Chunks && !h.images.Has(open.Build):
+		return nil, errImageGone
+	case open.Purpose == link.Chunks:
+		return func(stream net.Conn) { h.serveChunks(p, stream, open.Build) }, nil
 	case spec == nil:
 		return nil, errors.New("the attempt is over")
 	case open.Purpose == link.Files:
 		helper, err := h.files.Open(spec.Owner, h.settings().site.AttemptView(spec, open.Attempt, retried))
-		return relay(ctx, helper, err)
+		return h.relay(ctx, p, helper, err)
 	case open.Purpose == link.Output:
 		return func(stream net.Conn) { h.storeOutput(ctx, stream, spec.Owner.UID, open.Attempt) }, nil
 	case open.Purpose == link.Input:
 		return func(stream net.Conn) { h.feedInput(ctx, stream, spec.Owner.UID, open) }, nil
 	}
 	return nil, errors.New("this head knows no such stream; install the same release on both")
-}
-
-// relay joins a stream to a file helper, if one could be opened.
-func relay(ctx context.Context, helper net.Conn, err error) (func(net.Conn), error) {
-	if err != nil {
-		return nil, err
-	}
-	context.AfterFunc(ctx, func() { helper.Close() })
-	return func(stream net.Conn) {
-		var requests sync.WaitGroup
-		requests.Go(func() {
-			_, _ = io.Copy(helper, stream)
-			helper.Close()
-		})
-		_, _ = io.Copy(stream, helper)
-		_ = stream.SetDeadline(time.Unix(1, 0))
-		requests.Wait()
-	}, nil
 }
 
 func (h *Head) storeOutput(ctx context.Context, stream net.Conn, uid uint32, attempt job.Attempt) {

@@ -30,6 +30,7 @@ const (
 	maxMounts  = 100
 	maxSeconds = 10 * 366 * 24 * 3600
 	minMemory  = 4 * quantity.MiB
+	maxMemory  = 1 << 20 * quantity.TiB
 )
 
 func (h *Head) submit(ctx context.Context, who caller, submission api.Submission) (submitted api.Submitted, err error) {
@@ -54,6 +55,9 @@ func (h *Head) submit(ctx context.Context, who caller, submission api.Submission
 		}
 		if tx.Queue.Len() >= maxQueued {
 			return badRequest(fmt.Errorf("the queue holds its limit of %d jobs; wait, or submit many tasks as one --array", maxQueued))
+		}
+		if err := h.pinImage(who, j.Spec); err != nil {
+			return err
 		}
 		if err := h.planner(tx.State).feasible(j.Spec); err != nil {
 			return badRequest(err)
@@ -83,7 +87,7 @@ func newJob(owner job.Owner, s api.Submission) (*scheduler.Job, error) {
 		Args: api.Convert[string](s.Command), Env: job.NewEnvironment(api.Convert[string](s.Env)), Dir: string(s.Dir), Umask: s.Umask & 0o777,
 		CPUs: cmp.Or(s.CPUs, 1), Memory: s.Memory, Time: time.Duration(s.Seconds * float64(time.Second)),
 		Output: string(s.Output), Mounts: api.Convert[string](s.Mounts), Attached: s.Attached, Stdin: s.Stdin && s.Attached,
-		Image: s.Image, Room: room.Normal(s.Room),
+		Image: job.Image(printable(strings.ToLower(string(s.Image)), 2*maxName)), Scratch: s.Scratch, IO: s.IO, Room: room.Normal(s.Room),
 	}
 	for _, l := range s.Links {
 		spec.Links = append(spec.Links, job.Link{Path: string(l.Path), Target: string(l.Target)})
@@ -117,8 +121,8 @@ func checkSubmission(s api.Submission) error {
 		return errors.New("the time limit must lie between zero and ten years")
 	case len(s.Mounts) > maxMounts || len(s.Links) > 2*maxMounts:
 		return fmt.Errorf("a job can have %d mounts; mount a directory that holds them instead", maxMounts)
-	case !slices.Contains([]job.Image{job.DefaultImage, job.HostImage, job.DebianImage}, s.Image):
-		return fmt.Errorf("there is no image %.40q; write host or debian", s.Image)
+	case s.Scratch < 0 || s.IO < 0 || max(s.Memory, s.Scratch) > maxMemory:
+		return errors.New("no node has that much memory; give --mem, --scratch and --io sizes such as 2G")
 	case len(s.Key) > maxKey || len(s.Name) > maxName:
 		return fmt.Errorf("a name can have %d bytes and a key %d; shorten it", maxName, maxKey)
 	}

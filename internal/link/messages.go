@@ -56,6 +56,7 @@ const (
 	Output                     // Chunk and Stored, in turn
 	Input                      // InputChunk, from the head
 	Names                      // one DNS query and its reply
+	Chunks                     // package files, for the chunks of an added image
 )
 
 // Open starts a stream. The head refuses any attempt that is not current on
@@ -65,6 +66,7 @@ type Open struct {
 	Attempt job.Attempt `cbor:"2,keyasint,omitzero"`
 	Offset  int64       `cbor:"3,keyasint,omitempty"` // for Input
 	Image   job.Image   `cbor:"4,keyasint,omitempty"`
+	Build   job.Digest  `cbor:"5,keyasint,omitzero"` // for Chunks
 }
 
 // Hardware is a node's inventory. The journal stores it.
@@ -89,12 +91,22 @@ type Hello struct {
 	Attempts []job.Attempt `cbor:"2,keyasint,omitempty"` // running, or ended and not yet acknowledged
 	// NetworkWait is how long DHCP went unanswered on a link that was up.
 	NetworkWait time.Duration `cbor:"3,keyasint,omitempty"`
+	// Its neighbours find it at LendingPort, with tickets that Secret signs.
+	LendingPort uint16   `cbor:"4,keyasint,omitempty"`
+	Secret      [32]byte `cbor:"5,keyasint,omitzero"`
 }
 
 // Root is how an image's trees make a root directory.
 type Root struct {
 	Trees []string   `cbor:"1,keyasint"`
 	Links []job.Link `cbor:"2,keyasint,omitempty"`
+}
+
+// Share is a directory that nodes take from a file server, and not from the head.
+type Share struct {
+	Path    string `cbor:"1,keyasint"`
+	Source  string `cbor:"2,keyasint"` // server:/export
+	Options string `cbor:"3,keyasint"` // for the kernel's NFS client
 }
 
 // Welcome answers Hello, and starts a lease.
@@ -131,6 +143,10 @@ type Assignment struct {
 	Rerun     bool           `cbor:"6,keyasint,omitempty"` // earlier appends must be rolled back
 	Edition   uint64         `cbor:"7,keyasint"`           // of the image
 	Image     job.Image      `cbor:"8,keyasint"`
+	// Time is the limit on this node, and IO the bytes a second for its files. Zero is no limit.
+	Time   time.Duration  `cbor:"9,keyasint,omitempty"`
+	IO     quantity.Bytes `cbor:"10,keyasint,omitempty"`
+	Shares []Share        `cbor:"11,keyasint,omitempty"`
 }
 
 // FromHead is any message after Welcome.

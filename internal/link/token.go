@@ -54,4 +54,6 @@ type Ticket struct {
 	MAC    []byte        `cbor:"2,keyasint"` // of the card that the machine booted from
 	GiveUp time.Duration `cbor:"3,keyasint"` // how long to look for the head
 	Orders Orders        `cbor:"4,keyasint"`
+	// Drivers are to be loaded although no device asks for them.
+	Drivers []string `cbor:"5,keyasint,omitempty"`
 }

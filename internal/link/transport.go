@@ -28,27 +28,32 @@ func (e *RefusedError) Error() string { return "the head refused: " + e.Reason }
 // Dial connects to the head that issued the token. Without a certificate, the
 // connection is good only for an Enrolment.
 func Dial(ctx context.Context, token Token, certificate ...tls.Certificate) (net.Conn, error) {
-	dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: Patience}, Config: &tls.Config{
-		MinVersion: tls.VersionTLS13, NextProtos: []string{Protocol}, Certificates: certificate,
-		CurvePreferences: []tls.CurveID{tls.X25519},
-		// The key is pinned instead, because a PC's clock may be years off.
-		InsecureSkipVerify: true, //nolint:gosec // see VerifyConnection
-		VerifyConnection: func(state tls.ConnectionState) error {
-			if sha256.Sum256(state.PeerCertificates[0].RawSubjectPublicKeyInfo) != token.Head {
-				return errors.New("the server there is not the head that made the token")
-			}
-			return nil
-		},
-	}}
 	var failures error
 	for _, address := range token.Addresses {
-		conn, err := dialer.DialContext(ctx, "tcp", address)
+		conn, err := DialKey(ctx, address, token.Head, certificate...)
 		if err == nil {
 			return conn, nil
 		}
 		failures = errors.Join(failures, err)
 	}
 	return nil, failures
+}
+
+// DialKey connects to the head or the node that has the key.
+func DialKey(ctx context.Context, address string, key Fingerprint, certificate ...tls.Certificate) (net.Conn, error) {
+	dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: Patience}, Config: &tls.Config{
+		MinVersion: tls.VersionTLS13, NextProtos: []string{Protocol}, Certificates: certificate,
+		CurvePreferences: []tls.CurveID{tls.X25519},
+		// The key is pinned instead, because a PC's clock may be years off.
+		InsecureSkipVerify: true, //nolint:gosec // see VerifyConnection
+		VerifyConnection: func(state tls.ConnectionState) error {
+			if sha256.Sum256(state.PeerCertificates[0].RawSubjectPublicKeyInfo) != key {
+				return errors.New("another machine than the expected one answers there")
+			}
+			return nil
+		},
+	}}
+	return dialer.DialContext(ctx, "tcp", address)
 }
 
 // Ask sends an Enrolment or an Open, and waits for the Answer.

@@ -33,6 +33,17 @@ func Unmarshal[T any](data []byte) (T, error) {
 	return value, err
 }
 
+// UnmarshalAtMost is Unmarshal with a bound on the items of any one list.
+func UnmarshalAtMost[T any](data []byte, items int) (value T, err error) {
+	options := decoding.DecOptions()
+	options.MaxArrayElements = max(items, 16) // the least that the library takes
+	bounded, err := options.DecMode()
+	if err == nil {
+		err = bounded.Unmarshal(data, &value)
+	}
+	return value, err
+}
+
 // NewEncoder writes a sequence of values of any size, for files.
 func NewEncoder(w io.Writer) *cbor.Encoder { return encoding.NewEncoder(w) }
 

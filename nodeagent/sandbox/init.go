@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"runtime"
 	"slices"
@@ -61,7 +62,7 @@ func setUp(layout *Layout, jobFiles *os.File) error {
 	if err := buildRoot(layout, jobFiles); err != nil {
 		return err
 	}
-	if err := unix.Chdir(layout.Dir); err != nil {
+	if _, err := asOwner(layout, func() (string, error) { return layout.Dir, unix.Chdir(layout.Dir) }); err != nil {
 		return fmt.Errorf("enter %s: %w", layout.Dir, err)
 	}
 	unix.Umask(int(layout.Umask))
@@ -72,6 +73,23 @@ func setUp(layout *Layout, jobFiles *os.File) error {
 	}
 	defer unix.Close(null)
 	return errors.Join(unix.Dup3(null, 0, 0), unix.Dup3(null, 1, 0), unix.Dup3(null, 2, 0), renounce())
+}
+
+// asOwner reaches files as the job's owner, since a file server takes root for
+// nobody. The head's file service is the owner's anyway.
+func asOwner[T any](layout *Layout, reach func() (T, error)) (found T, err error) {
+	if len(layout.Shares) == 0 {
+		return reach()
+	}
+	groups := make([]int, len(layout.Owner.Groups))
+	for i, group := range layout.Owner.Groups {
+		groups[i] = int(group)
+	}
+	if err := errors.Join(unix.Setgroups(groups), unix.Setfsgid(int(layout.Owner.GID)), unix.Setfsuid(int(layout.Owner.UID))); err != nil {
+		return found, err
+	}
+	found, err = reach()
+	return found, errors.Join(err, unix.Setfsuid(0), unix.Setfsgid(0))
 }
 
 // renounce makes sure that no program run from here gains a capability, not
@@ -93,7 +111,7 @@ func renounce() error {
 
 // traces counts what a task can leave behind it: files in RAM and System V objects.
 func traces(layout *Layout) (counts []uint64) {
-	for _, dir := range layout.Scratch {
+	for _, dir := range slices.Sorted(maps.Keys(layout.Scratch)) {
 		var st unix.Statfs_t
 		_ = unix.Statfs(dir, &st)
 		counts = append(counts, st.Ffree)

@@ -33,14 +33,14 @@ func launch(layout *Layout, command Command, given []*os.File) (int, error) {
 		},
 	}
 	if command.Output != "" {
-		output, err := openOutput(layout, command.Output)
+		output, err := asOwner(layout, func() (int, error) { return openOutput(layout, command.Output) })
 		if err != nil {
 			return 0, fmt.Errorf("open the output file %s: %w", command.Output, err)
 		}
 		defer unix.Close(output)
 		attributes.Files[1], attributes.Files[2] = uintptr(output), uintptr(output)
 	}
-	program, err := lookPath(command.Args[0], command.Env)
+	program, err := asOwner(layout, func() (string, error) { return lookPath(command.Args[0], command.Env) })
 	if err != nil {
 		return 0, err
 	}
@@ -68,7 +68,7 @@ func openOutput(layout *Layout, name string) (int, error) {
 	}
 	defer unix.Close(dir)
 	var st unix.Statfs_t
-	if unix.Fstatfs(dir, &st) != nil || st.Type != unix.FUSE_SUPER_MAGIC {
+	if unix.Fstatfs(dir, &st) != nil || st.Type != unix.FUSE_SUPER_MAGIC && st.Type != unix.NFS_SUPER_MAGIC {
 		return 0, fmt.Errorf("the job does not share that directory with the head; put the file in %s, or add --mount", layout.Dir)
 	}
 	how := unix.OpenHow{Flags: unix.O_WRONLY | unix.O_CREAT | unix.O_TRUNC | unix.O_CLOEXEC, Mode: 0o666, Resolve: unix.RESOLVE_NO_XDEV}
@@ -91,7 +91,7 @@ func lookPath(name string, env []string) (string, error) {
 			return program, nil
 		}
 	}
-	hint := "install it on the head, or add its directory with --mount"
+	hint := "install it on the head or in the image, or add its directory with --mount"
 	if _, err := os.Stat(name); err == nil {
 		hint = "to run the file in this directory, write ./" + name
 	} else if strings.ContainsAny(name, " |;") {

@@ -3,8 +3,12 @@ package sandbox
 import (
 	"errors"
 	"fmt"
+	"io"
+	"maps"
 	"os"
 	"path"
+	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -30,11 +34,11 @@ func buildRoot(layout *Layout, jobFiles *os.File) error {
 	if err := unix.MoveMount(int(jobFiles.Fd()), "", unix.AT_FDCWD, filesRoot, unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
 		return fmt.Errorf("attach the job's files: %w", err)
 	}
-	trees, err := cut(layout.Image, layout.Trees)
+	trees, err := cutAll(layout.Image, layout.Trees)
 	if err != nil {
 		return err
 	}
-	exports, err := cut(filesRoot, layout.Exports)
+	exports, err := cutExports(layout)
 	if err != nil {
 		return err
 	}
@@ -58,25 +62,59 @@ func buildRoot(layout *Layout, jobFiles *os.File) error {
 	)
 }
 
-func cut(root string, paths []string) (grafts []graft, err error) {
+func cutAll(root string, paths []string) (grafts []graft, err error) {
 	for _, name := range paths {
-		g := graft{path: name}
-		fd, err := unix.Openat2(unix.AT_FDCWD, path.Join(root, path.Join("/", name)),
-			&unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
-		if err == nil {
-			var st unix.Statx_t
-			if err = unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE, &st); err == nil {
-				g.isDir = st.Mode&unix.S_IFMT == unix.S_IFDIR
-				g.fd, err = unix.OpenTree(fd, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH)
-			}
-			unix.Close(fd)
-		}
+		g, err := cut(unix.AT_FDCWD, path.Join(root, path.Join("/", name)), name)
 		if err != nil {
-			return nil, fmt.Errorf("reach %s on the head: %w", name, err)
+			return nil, err
 		}
 		grafts = append(grafts, g)
 	}
 	return grafts, nil
+}
+
+// cutExports takes from each share what lies in it, and the rest from the head.
+func cutExports(layout *Layout) ([]graft, error) {
+	var shared []graft
+	heads := slices.Clone(layout.Exports)
+	for _, share := range layout.Shares {
+		dir, err := unix.Open(share.Dir, unix.O_PATH|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return nil, err
+		}
+		defer unix.Close(dir)
+		heads = slices.DeleteFunc(heads, func(name string) bool { return files.Within(name, share.Path) })
+		for _, name := range layout.Exports {
+			if files.Within(share.Path, name) {
+				name = share.Path
+			} else if !files.Within(name, share.Path) {
+				continue
+			}
+			g, err := asOwner(layout, func() (graft, error) { return cut(dir, "."+strings.TrimPrefix(name, share.Path), name) })
+			if shared = append(shared, g); err != nil {
+				return nil, err
+			}
+		}
+	}
+	grafts, err := cutAll(filesRoot, heads)
+	return append(grafts, shared...), err
+}
+
+func cut(dir int, source, name string) (graft, error) {
+	g := graft{path: name}
+	fd, err := unix.Openat2(dir, source, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	if err == nil {
+		var st unix.Statx_t
+		if err = unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE, &st); err == nil {
+			g.isDir = st.Mode&unix.S_IFMT == unix.S_IFDIR
+			g.fd, err = unix.OpenTree(fd, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH)
+		}
+		unix.Close(fd)
+	}
+	if err != nil {
+		return g, fmt.Errorf("reach %s: %w", name, err)
+	}
+	return g, nil
 }
 
 func (g graft) attach() error {
@@ -127,8 +165,8 @@ func mountSystem(layout *Layout) error {
 			}
 		}
 	}
-	for _, dir := range layout.Scratch {
-		err = errors.Join(err, mountNew("tmpfs", dir, inert, fmt.Sprintf("mode=1777,size=%d", layout.Size)))
+	for _, dir := range slices.Sorted(maps.Keys(layout.Scratch)) {
+		err = errors.Join(err, mountNew("tmpfs", dir, inert, fmt.Sprintf("mode=1777,size=%d", layout.Scratch[dir])))
 	}
 	for name, content := range layout.Etc {
 		err = errors.Join(err, writeEtc(name, content))
@@ -160,7 +198,14 @@ func extend(name, lines string) error {
 	if lines == "" {
 		return nil
 	}
-	content, err := os.ReadFile("/etc/" + name)
-	return errors.Join(err, writeEtc(name, string(content)+lines),
+	file, err := os.Open("/etc/" + name)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	// The init is outside the job's limits, and an image can hold anything.
+	content, err := io.ReadAll(io.LimitReader(file, 8<<20))
+	// In front, since an image may give the number to someone else.
+	return errors.Join(err, writeEtc(name, lines+string(content)),
 		unix.Mount(path.Join(files.NodeEtc, name), "/etc/"+name, "", unix.MS_BIND, ""))
 }

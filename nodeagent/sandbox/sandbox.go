@@ -51,13 +51,19 @@ type Layout struct {
 	Image    string   // where the image is mounted, beneath WorkDir
 	Trees    []string // of the image
 	Exports  []string // of the job's files
-	Scratch  []string // empty directories in RAM
-	Size     quantity.Bytes
+	Shares   []Share
+	Scratch  map[string]quantity.Bytes // empty directories in RAM, and their sizes
 	Links    []job.Link
 	Etc      map[string]string // the node's own files, by name
 	Owner    job.Owner
 	Dir      string
 	Umask    uint32
+}
+
+// Share is a file server's export, which takes the place of the job's files at Path.
+type Share struct {
+	Path string
+	Dir  string // where it is mounted, beneath WorkDir
 }
 
 // Command is one task's program.
@@ -83,7 +89,7 @@ type Sandbox struct {
 }
 
 // Start launches an init. It takes over files, a mount of the job's files that
-// is attached nowhere. Wait for Ready before unmounting the image.
+// is attached nowhere.
 func Start(layout Layout, files *os.File) (*Sandbox, error) {
 	defer files.Close()
 	control, theirs, err := wire.Pair()

@@ -6,6 +6,7 @@ package main
 import (
 	"bufio"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -23,6 +24,7 @@ import (
 	"nightgrid/internal/files/mount"
 	"nightgrid/internal/job"
 	"nightgrid/internal/quantity"
+	"nightgrid/internal/swarm"
 	"nightgrid/internal/wire"
 	"nightgrid/nodeagent/cgroup"
 	"nightgrid/nodeagent/sandbox"
@@ -81,10 +83,11 @@ var spec = &job.Spec{Owner: job.Owner{UID: 1000, GID: 1000, Home: home}, Exports
 
 // mounts makes a new image mount at dir, and a new mount of the job's files.
 func (p *probe) mounts(dir string, attempt int) *os.File {
-	attach(get(mount.Image(mount.NewClient(func(context.Context) (net.Conn, error) { return p.pool.OpenImage("/", p.site.ImageView()) }))), dir)
+	cache := get(swarm.NewCache(16*quantity.MiB, tls.Certificate{}, slog.Default()))
+	attach(get(mount.Image(mount.NewClient(func(context.Context) (net.Conn, error) { return p.pool.OpenImage("/", p.site.ImageView()) }, cache))), dir)
 	p.files = mount.NewClient(func(context.Context) (net.Conn, error) {
 		return p.pool.Open(spec.Owner, p.site.AttemptView(spec, job.Attempt{Job: 1, Number: attempt}, 0))
-	})
+	}, cache)
 	_, files, err := mount.Files(p.files)
 	return get(files, err)
 }
@@ -103,7 +106,7 @@ func (p *probe) dump() {
 	const image = sandbox.WorkDir + "/image1"
 	box := get(sandbox.Start(sandbox.Layout{
 		Hostname: "node", Image: image, Trees: p.site.Software, Links: p.site.Links, Exports: spec.Exports,
-		Scratch: []string{"/tmp", "/dev/shm"}, Size: 64 * quantity.MiB, Owner: spec.Owner, Dir: home,
+		Scratch: map[string]quantity.Bytes{"/tmp": quantity.MiB, "/dev/shm": quantity.MiB}, Owner: spec.Owner, Dir: home,
 	}, p.mounts(image, 1)))
 	must(box.Ready())
 	group := get(get(cgroup.Open(true, quantity.GiB)).New("job", cgroup.Limits{CPUs: 1, Memory: 64 * quantity.MiB, Processes: 10}))

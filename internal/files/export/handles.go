@@ -2,7 +2,6 @@ package export
 
 import (
 	"errors"
-	"io"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -58,10 +57,23 @@ func (s *session) handle(r *files.Request) (*openFile, error) {
 	}
 	again := *r
 	again.Op, again.Flags = files.Open, r.Flags&(unix.O_ACCMODE|unix.O_APPEND)
-	if err := s.open(&again); err != nil {
-		return nil, err
+	err := s.open(&again)
+	if errors.Is(err, unix.EACCES) && again.Modifies() {
+		err = s.reopenReadOnly(&again)
 	}
-	return s.handles[r.Handle], nil
+	return s.handles[r.Handle], err
+}
+
+// reopenReadOnly gets back a file that was opened for writing although its mode
+// forbids that, as git does with each object. Only its owner can lift the mode.
+func (s *session) reopenReadOnly(r *files.Request) error {
+	return s.withTarget(r, s.findToChange, func(file *os.File) error {
+		attr, err := stat(file)
+		if err != nil || unix.Chmod(procPath(file), attr.Mode|0o600) != nil {
+			return unix.EACCES
+		}
+		return errors.Join(s.open(r), unix.Chmod(procPath(file), attr.Mode))
+	})
 }
 
 func (s *session) openByInode(r *files.Request) *openFile {
@@ -97,15 +109,6 @@ func (s *session) release(handle files.Handle) {
 	delete(s.handles, handle)
 }
 
-func read(file *os.File, r *files.Request) ([]byte, error) {
-	buffer := make([]byte, min(r.Size, files.MaxData))
-	n, err := file.ReadAt(buffer, r.Offset)
-	if errors.Is(err, io.EOF) {
-		err = nil
-	}
-	return buffer[:n], err
-}
-
 func (s *session) write(r *files.Request, data []byte) error {
 	file, err := s.handle(r)
 	if err != nil {
@@ -116,15 +119,29 @@ func (s *session) write(r *files.Request, data []byte) error {
 			return err
 		}
 	}
-	var n int
 	switch {
 	case r.Flags&unix.O_APPEND == 0:
-		n, err = unix.Pwrite(descriptor(file.File), data, r.Offset)
+		_, err = file.WriteAt(data, r.Offset)
 	case file.private:
-		n, err = unix.Write(descriptor(file.File), data)
+		_, err = file.Write(data)
 	default:
-		n, err = s.ledger.append(file, r.Path, data)
+		err = s.ledger.append(file, r.Path, data)
 	}
-	s.reply.Written = uint32(max(n, 0))
 	return err
+}
+
+func (s *session) allocate(r *files.Request) error {
+	file, err := s.handle(r)
+	if err != nil {
+		return err
+	}
+	if r.Set == nil || r.Set.Size == nil {
+		return unix.EINVAL
+	}
+	if file.private {
+		if err := s.spendPrivate(int64(*r.Set.Size)); err != nil {
+			return err
+		}
+	}
+	return unix.Fallocate(descriptor(file.File), r.Mode, r.Offset, int64(*r.Set.Size))
 }

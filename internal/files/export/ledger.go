@@ -142,17 +142,21 @@ func (l *ledger) remember(serial uint64, reply files.Reply) error {
 }
 
 // append writes to the end of a file and records where the bytes went.
-func (l *ledger) append(file *openFile, name string, data []byte) (int, error) {
+func (l *ledger) append(file *openFile, name string, data []byte) error {
 	if err := flock(l.appends, unix.LOCK_SH); err != nil {
-		return 0, err
+		return err
 	}
-	n, err := unix.Write(descriptor(file.File), data)
-	if err = errors.Join(err, flock(l.appends, unix.LOCK_UN)); err != nil || name == "" {
-		return n, err
+	n, err := file.Write(data)
+	if err = errors.Join(err, flock(l.appends, unix.LOCK_UN)); n == 0 || name == "" {
+		return err
 	}
+	return errors.Join(err, l.appended(file, name, n))
+}
+
+func (l *ledger) appended(file *openFile, name string, n int) error {
 	end, err := file.Seek(0, io.SeekCurrent)
 	if err != nil {
-		return n, err
+		return err
 	}
 	e, known := l.current[file.inode]
 	if !known {
@@ -164,10 +168,10 @@ func (l *ledger) append(file *openFile, name string, data []byte) (int, error) {
 	}
 	e.End, e.Bytes = end, e.Bytes+int64(n)
 	if err := l.store(e); err != nil || known {
-		return n, err
+		return err
 	}
 	// After a power cut on the head, the file must at least be known.
-	return n, l.file.Sync()
+	return l.file.Sync()
 }
 
 // truncated forgets the appends to a file that the attempt has since cut.

@@ -27,6 +27,12 @@ func (s *session) readDir(r *files.Request) error {
 		if err != nil {
 			return err
 		}
+		if r.Size > 0 && len(entries) > int(r.Size) {
+			return unix.E2BIG
+		}
+		if len(entries) <= files.MaxDescribed {
+			s.describe(r.Path, entries)
+		}
 		s.listing = listing{r.Path, entries}
 	}
 	entries := s.listing.entries
@@ -36,6 +42,19 @@ func (s *session) readDir(r *files.Request) error {
 		s.listing = listing{}
 	}
 	return nil
+}
+
+// describe leaves out what it cannot tell, which the node then asks for by name.
+func (s *session) describe(dir string, entries []files.Entry) {
+	look := s.stat
+	if s.view.Image {
+		look = s.statImage
+	}
+	for i, entry := range entries {
+		if attr, err := look(&files.Request{Path: path.Join(dir, entry.Name)}); err == nil {
+			entries[i].Attr = attr
+		}
+	}
 }
 
 // list gives the entries that the view shows, by name.

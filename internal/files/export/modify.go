@@ -21,6 +21,8 @@ func (s *session) modify(r *files.Request, data []byte) error {
 		return s.open(r)
 	case files.Write:
 		return s.write(r, data)
+	case files.Allocate:
+		return s.allocate(r)
 	case files.SetAttr:
 		return s.withTarget(r, s.findToChange, func(file *os.File) error { return s.setAttr(file, r.Set) })
 	case files.Mkdir:
@@ -186,7 +188,7 @@ func (s *session) markDirty(r *files.Request) {
 		return
 	}
 	names := []string{r.Path}
-	if r.Op != files.Write && r.Op != files.SetAttr {
+	if r.Op != files.Write && r.Op != files.SetAttr && r.Op != files.Allocate {
 		names = append(names, path.Dir(r.Path))
 	}
 	if r.Op == files.Rename {

@@ -4,9 +4,11 @@ import (
 	"errors"
 	"os"
 	"path"
+	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -123,7 +125,9 @@ func descriptor(file *os.File) int { return int(file.Fd()) }
 func procPath(file *os.File) string { return "/proc/self/fd/" + strconv.Itoa(descriptor(file)) }
 
 func stat(file *os.File) (*files.Attr, error) {
+	defer runtime.KeepAlive(file)
 	var st unix.Statx_t
+	before := time.Now()
 	if err := unix.Statx(descriptor(file), "", unix.AT_EMPTY_PATH, unix.STATX_BASIC_STATS|unix.STATX_BTIME, &st); err != nil {
 		return nil, err
 	}
@@ -131,8 +135,17 @@ func stat(file *os.File) (*files.Attr, error) {
 	return &files.Attr{
 		Inode: files.Inode{Number: inodeNumber(st.Ino, st.Dev_major, st.Dev_minor), Birth: uint64(st.Btime.Sec)*1e9 + uint64(st.Btime.Nsec)},
 		Mode:  uint32(st.Mode), Links: st.Nlink, UID: st.Uid, GID: st.Gid, Size: st.Size, Blocks: st.Blocks,
-		Atime: stamp(st.Atime), Mtime: stamp(st.Mtime), Ctime: stamp(st.Ctime),
+		Atime: stamp(st.Atime), Mtime: stamp(st.Mtime), Ctime: stamp(st.Ctime), Settled: settled(st.Ctime, before),
 	}, nil
+}
+
+// settled allows for Linux's tick, and for file systems that count whole seconds.
+func settled(changed unix.StatxTimestamp, now time.Time) bool {
+	tick := 20 * time.Millisecond
+	if changed.Nsec == 0 {
+		tick = 2 * time.Second
+	}
+	return now.Sub(time.Unix(changed.Sec, int64(changed.Nsec))) > tick
 }
 
 // inodeNumber mixes in the head's device, since on the node all is one device.

@@ -7,9 +7,11 @@ import (
 	"os"
 	"path"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sys/unix"
 
 	"nightgrid/internal/files"
+	"nightgrid/internal/job"
 	"nightgrid/internal/wire"
 )
 
@@ -18,13 +20,15 @@ type Server struct {
 	root    *os.File
 	scratch *os.File // ledgers and private files; nil for the host image
 	image   *imageFiles
+	digests *lru.Cache[job.Digest, job.Digest] // by a chunk's name
 }
 
 // NewServer serves one user's attempts, with a directory of that user's for
 // their records.
 func NewServer(scratch *os.File) (*Server, error) {
 	root, err := os.Open("/")
-	return &Server{root: root, scratch: scratch}, err
+	digests, _ := lru.New[job.Digest, job.Digest](maxDigests)
+	return &Server{root: root, scratch: scratch, digests: digests}, err
 }
 
 // session serves one stream, a request at a time.
@@ -33,6 +37,7 @@ type session struct {
 	view    View
 	secrets []string
 	reply   files.Reply
+	buffer  []byte
 
 	handles map[files.Handle]*openFile
 	locks   map[lockKey]*ownerLock
@@ -85,12 +90,14 @@ func (s *session) answer(r *files.Request, data []byte) ([]byte, error) {
 	switch {
 	case s.view.Image:
 		return s.answerImage(r)
-	case r.Op == files.Read:
+	case r.Op == files.Read || r.Op == files.ReadChunk:
 		file, err := s.handle(r)
 		if err != nil {
 			return nil, err
 		}
-		return read(file.File, r)
+		return s.read(file.File, r)
+	case r.Op == files.Open && r.Size > 0 && !r.Modifies():
+		return s.openAndRead(r)
 	case !r.Modifies():
 		return nil, s.inspect(r)
 	}
@@ -133,7 +140,9 @@ func (s *session) inspect(r *files.Request) (err error) {
 	case files.Fsync:
 		err = s.fsync(r)
 	case files.SetLock, files.TestLock:
-		err = s.lock(r)
+		if err = s.lock(r); err == nil {
+			s.reply.Attr, err = stat(s.handles[r.Handle].File) // what the last holder left
+		}
 	case files.Sync:
 		err = s.syncAll(r.Flags != 0)
 	default:

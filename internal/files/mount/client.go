@@ -7,6 +7,7 @@ package mount
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -16,7 +17,11 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"nightgrid/internal/files"
+	"nightgrid/internal/quantity"
+	"nightgrid/internal/swarm"
 	"nightgrid/internal/wire"
 )
 
@@ -32,32 +37,62 @@ const (
 	maxTries = 50
 )
 
-// Client sends one attempt's requests, or those for the host image. It dials
+// Client sends one attempt's requests, or those for an image. It dials
 // on first use.
 type Client struct {
 	ctx    context.Context //nolint:containedctx // FUSE calls carry no lifetime of their own
 	cancel context.CancelCauseFunc
 	dial   Dial
+	cache  *swarm.Cache
 
 	dialling sync.Mutex
 	stream   *stream
 	streams  int
+	refusal  error
 
 	ordered sync.Mutex // held for a request that is not repeatable
 	serial  uint64
 
-	handles  atomic.Uint64
-	modified atomic.Bool
-	locks    heldLocks
+	handles atomic.Uint64
+	changes atomic.Uint64 // rises before and after each request that modifies
+	behind  writeBehind
+	traffic atomic.Int64
+	limiter *rate.Limiter
+	locks   heldLocks
 
 	noting          sync.Mutex
 	hidden, private []string
 }
 
 // NewClient makes a client that works until it is closed.
-func NewClient(dial Dial) *Client {
+func NewClient(dial Dial, cache *swarm.Cache) *Client {
 	ctx, cancel := context.WithCancelCause(context.Background())
-	return &Client{ctx: ctx, cancel: cancel, dial: dial}
+	c := &Client{ctx: ctx, cancel: cancel, dial: dial, cache: cache}
+	c.behind.changed.L = &c.behind.mu
+	return c
+}
+
+// Limit holds the client to that many bytes a second. Call it before the first request.
+func (c *Client) Limit(perSecond quantity.Bytes) {
+	if perSecond > 0 {
+		c.limiter = rate.NewLimiter(rate.Limit(perSecond), files.MaxData)
+	}
+}
+
+// Traffic counts the bytes of files that have crossed the head's link.
+func (c *Client) Traffic() quantity.Bytes { return quantity.Bytes(c.traffic.Load()) }
+
+func (c *Client) spend(bytes int) {
+	if c.traffic.Add(int64(bytes)); c.limiter != nil {
+		_ = c.limiter.WaitN(c.ctx, bytes) // the next request fails if the client has closed
+	}
+}
+
+// Refusal is why the latest dial failed, if it did.
+func (c *Client) Refusal() error {
+	c.dialling.Lock()
+	defer c.dialling.Unlock()
+	return c.refusal
 }
 
 // Close fails every waiting and later request, which frees blocked processes.
@@ -111,7 +146,7 @@ func (c *Client) connect() (*stream, error) {
 			time.Sleep(retryPause)
 		}
 		conn, err := c.dial(c.ctx)
-		if err != nil {
+		if c.refusal = err; err != nil {
 			return nil, err
 		}
 		c.stream = &stream{conn: conn, replies: bufio.NewReader(conn)}
@@ -124,10 +159,25 @@ func (c *Client) connect() (*stream, error) {
 	return c.stream, context.Cause(c.ctx)
 }
 
+// call lets no request overtake a write that it could notice, or whose order
+// another machine could.
 func (c *Client) call(request files.Request, data []byte) (files.Reply, []byte) {
-	if request.Modifies() {
-		c.modified.Store(true)
+	switch request.Op {
+	case files.ReadChunk: // its version is from after the last write
+	case files.Read:
+		c.behind.await(request.Inode)
+	default:
+		c.behind.await(files.Inode{})
 	}
+	return c.exchange(request, data)
+}
+
+func (c *Client) exchange(request files.Request, data []byte) (files.Reply, []byte) {
+	if request.Modifies() {
+		c.changes.Add(1)
+		defer c.changes.Add(1)
+	}
+	c.spend(len(data))
 	if !request.Repeatable() {
 		c.ordered.Lock()
 		defer c.ordered.Unlock()
@@ -142,6 +192,7 @@ func (c *Client) call(request files.Request, data []byte) (files.Reply, []byte) 
 		if reply, replyData, err := stream.call(&request, data); err == nil {
 			c.note(&c.hidden, reply.Hidden)
 			c.note(&c.private, reply.Private)
+			c.spend(len(replyData))
 			return reply, replyData
 		}
 	}
@@ -194,8 +245,9 @@ func (e *AppendedError) Error() string {
 
 // Sync returns once all that the attempt changed is on the head's disk.
 func (c *Client) Sync() error {
-	if !c.modified.Load() {
-		return context.Cause(c.ctx)
+	c.behind.await(files.Inode{})
+	if _, lost := c.behind.failed(&handle{}); lost != nil || c.changes.Load() == 0 {
+		return cmp.Or(context.Cause(c.ctx), lost)
 	}
 	for streams := 1; ; {
 		reply := c.ask(files.Request{Op: files.Sync, Flags: uint32(streams - 1)})

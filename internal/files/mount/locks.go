@@ -1,6 +1,7 @@
 package mount
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -84,11 +85,17 @@ func (n *node) Setlk(_ context.Context, f fs.FileHandle, owner uint64, lk *fuse.
 	if lk.Typ == syscall.F_UNLCK && !client.locks.holds(request) {
 		return 0
 	}
+	writes := n.writes.Load()
 	reply := client.ask(request)
-	if reply.Errno() == 0 {
-		client.locks.record(request)
+	if reply.Errno() != 0 {
+		return reply.Errno()
 	}
-	return reply.Errno()
+	client.locks.record(request)
+	// As with NFS, taking a lock shows what its last holder wrote.
+	if lk.Typ != syscall.F_UNLCK && !n.pagesHold(reply.Attr, writes) {
+		_ = n.NotifyContent(0, 0) // fails only if nothing is cached
+	}
+	return 0
 }
 
 // Setlkw asks again and again: a request that waited on the head would hold up
@@ -112,5 +119,5 @@ type unlockOnClose struct{ fuse.RawFileSystem }
 
 func (u unlockOnClose) Flush(cancel <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 	all := fuse.FileLock{Typ: syscall.F_UNLCK, End: files.LockToEnd}
-	return u.SetLk(cancel, &fuse.LkIn{InHeader: in.InHeader, Fh: in.Fh, Owner: in.LockOwner, Lk: all})
+	return cmp.Or(u.RawFileSystem.Flush(cancel, in), u.SetLk(cancel, &fuse.LkIn{InHeader: in.InHeader, Fh: in.Fh, Owner: in.LockOwner, Lk: all}))
 }

@@ -8,8 +8,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"nightgrid/internal/chunk"
+
 	"github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
+	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sys/unix"
 )
 
@@ -19,15 +22,21 @@ const (
 	briefly = time.Second
 	// long bounds the same for the host image where inotify is blind, as on NFS.
 	long = time.Minute
-
-	maxTransfer = 128 << 10
 )
 
 // Mount is one FUSE file system, whose root is the head's. It is served until
 // the last reference to it is gone.
 type Mount struct {
-	image  bool
-	client atomic.Pointer[Client]
+	image    bool
+	client   atomic.Pointer[Client]
+	listings *lru.Cache[*node, *listing]
+}
+
+func newMount(client *Client, image bool) *Mount {
+	m := &Mount{image: image}
+	m.listings, _ = lru.New[*node, *listing](maxListings)
+	m.Use(client)
+	return m
 }
 
 // Use sends the mount's further requests through client.
@@ -35,26 +44,24 @@ func (m *Mount) Use(client *Client) { m.client.Store(client) }
 
 // Files makes a mount for a job's own files, and returns it attached nowhere.
 func Files(client *Client) (*Mount, *os.File, error) {
-	m := &Mount{}
-	m.Use(client)
-	tree, err := m.serve()
+	m := newMount(client, false)
+	tree, err := serve(&node{mount: m}, false, 0, func() {})
 	return m, tree, err
 }
 
 // Image makes a read-only mount of the host image, attached nowhere. It closes
 // client when the mount is gone.
 func Image(client *Client) (*os.File, error) {
-	m := &Mount{image: true}
-	m.Use(client)
-	return m.serve()
+	return serve(&node{mount: newMount(client, true)}, true, long, client.Close)
 }
 
-func (m *Mount) serve() (*os.File, error) {
+// serve has the kernel remember that a name is missing for as long as missing.
+func serve(root fs.InodeEmbedder, image bool, missing time.Duration, gone func()) (*os.File, error) {
 	device, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, fmt.Errorf("open /dev/fuse: %w", err)
 	}
-	tree, err := m.create(device)
+	tree, err := create(device, image)
 	if err != nil {
 		unix.Close(device)
 		return nil, fmt.Errorf("mount FUSE: %w", err)
@@ -62,16 +69,16 @@ func (m *Mount) serve() (*os.File, error) {
 	options := &fs.Options{
 		NullPermissions: true,
 		MountOptions: fuse.MountOptions{
-			MaxWrite: maxTransfer, MaxBackground: 16, DisableXAttrs: true, DisableReadDirPlus: true, DisableSplice: true,
-			EnableLocks: !m.image, EnableSymlinkCaching: true,
+			MaxWrite: chunk.Size, MaxBackground: 16, DisableXAttrs: true, DisableReadDirPlus: true, DisableSplice: true,
+			EnableLocks: !image, EnableSymlinkCaching: true,
 		},
 	}
-	if m.image {
-		options.NegativeTimeout = new(long)
+	if image {
+		options.NegativeTimeout = &missing
 	}
-	raw := fs.NewNodeFS(&node{mount: m}, options)
-	if !m.image {
-		raw = unlockOnClose{raw}
+	var raw fuse.RawFileSystem = unlockOnClose{fs.NewNodeFS(root, options)}
+	if image {
+		raw = unopened{raw}
 	}
 	server, err := fuse.NewServer(raw, "/dev/fd/"+strconv.Itoa(device), &options.MountOptions)
 	if err != nil {
@@ -79,14 +86,21 @@ func (m *Mount) serve() (*os.File, error) {
 		return nil, fmt.Errorf("serve FUSE: %w", err)
 	}
 	go func() {
-		if server.Serve(); m.image {
-			m.client.Load().Close()
-		}
+		server.Serve()
+		gone()
 	}()
 	return tree, nil
 }
 
-func (m *Mount) create(device int) (*os.File, error) {
+// unopened has the kernel open and close an image's files by itself and keep
+// their pages, so a program that has run once starts without a request.
+type unopened struct{ fuse.RawFileSystem }
+
+func (unopened) Open(<-chan struct{}, *fuse.OpenIn, *fuse.OpenOut) fuse.Status    { return fuse.ENOSYS }
+func (unopened) Flush(<-chan struct{}, *fuse.FlushIn) fuse.Status                 { return fuse.ENOSYS }
+func (unopened) Statx(<-chan struct{}, *fuse.StatxIn, *fuse.StatxOut) fuse.Status { return fuse.ENOSYS }
+
+func create(device int, image bool) (*os.File, error) {
 	context, err := unix.Fsopen("fuse", unix.FSOPEN_CLOEXEC)
 	if err != nil {
 		return nil, err
@@ -94,13 +108,13 @@ func (m *Mount) create(device int) (*os.File, error) {
 	defer unix.Close(context)
 	for _, option := range [][2]string{
 		{"source", "nightgrid"}, {"fd", strconv.Itoa(device)}, {"rootmode", "40000"},
-		{"user_id", "0"}, {"group_id", "0"}, {"max_read", strconv.Itoa(maxTransfer)},
+		{"user_id", "0"}, {"group_id", "0"}, {"max_read", strconv.Itoa(chunk.Size)},
 	} {
 		err = errors.Join(err, unix.FsconfigSetString(context, option[0], option[1]))
 	}
 	err = errors.Join(err, unix.FsconfigSetFlag(context, "allow_other"))
 	attributes := unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV | unix.MOUNT_ATTR_NOATIME
-	if m.image {
+	if image {
 		// Opens of the image never reach us, so the kernel checks the modes.
 		// For a job's own files the head does, which knows the ACLs.
 		err = errors.Join(err, unix.FsconfigSetFlag(context, "default_permissions"))

@@ -11,6 +11,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"nightgrid/internal/chunk"
 	"nightgrid/internal/files"
 )
 
@@ -19,7 +20,10 @@ type node struct {
 	fs.Inode
 	mount  *Mount
 	inode  files.Inode
-	cached atomic.Pointer[files.Attr] // the version in the kernel's page cache
+	paged  atomic.Pointer[files.Attr] // the version in the kernel's page cache
+	seen   atomic.Pointer[sighting]
+	writes atomic.Uint64
+	ahead  readAhead
 }
 
 // path is empty once the file has been unlinked.
@@ -65,7 +69,7 @@ func validity(reply files.Reply) time.Duration {
 func fill(out *fuse.Attr, attr *files.Attr) {
 	*out = fuse.Attr{
 		Mode: attr.Mode, Nlink: attr.Links, Owner: fuse.Owner{Uid: attr.UID, Gid: attr.GID},
-		Size: attr.Size, Blocks: attr.Blocks, Blksize: maxTransfer,
+		Size: attr.Size, Blocks: attr.Blocks, Blksize: chunk.Size,
 		Atime: uint64(attr.Atime.Sec), Atimensec: uint32(attr.Atime.Nsec),
 		Mtime: uint64(attr.Mtime.Sec), Mtimensec: uint32(attr.Mtime.Nsec),
 		Ctime: uint64(attr.Ctime.Sec), Ctimensec: uint32(attr.Ctime.Nsec),
@@ -74,18 +78,22 @@ func fill(out *fuse.Attr, attr *files.Attr) {
 
 // entry turns the reply about a name in n into an inode.
 func (n *node) entry(ctx context.Context, reply files.Reply, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
+	return n.entryFor(ctx, validity(reply), reply, out)
+}
+
+func (n *node) entryFor(ctx context.Context, valid time.Duration, reply files.Reply, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
 	if reply.Errno() == 0 || !reply.Watched {
 		// Package fs caches a missing name only if it is given no timeout.
-		out.SetEntryTimeout(validity(reply))
+		out.SetEntryTimeout(valid)
 	}
 	if reply.Errno() != 0 {
 		return nil, reply.Errno()
 	}
 	attr := reply.Attr
-	out.SetAttrTimeout(validity(reply))
+	out.SetAttrTimeout(valid)
 	fill(&out.Attr, attr)
 	child := &node{mount: n.mount, inode: attr.Inode}
-	child.cached.Store(attr)
+	child.pagesHold(attr, 0)
 	return n.NewInode(ctx, child, fs.StableAttr{Mode: attr.Mode & syscall.S_IFMT, Ino: attr.Inode.Number, Gen: attr.Inode.Birth}), 0
 }
 
@@ -98,12 +106,26 @@ func attributes(reply files.Reply, out *fuse.AttrOut) syscall.Errno {
 }
 
 func (n *node) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
-	return n.entry(ctx, n.ask(files.Request{Op: files.Stat, Path: n.child(name)}), out)
+	reply, valid := n.lookUp(name)
+	if known := n.GetChild(name); known != nil && reply.Attr != nil {
+		// Package fs keeps the node that it has, which must not lag behind the kernel.
+		if child := own(known.Operations()); child.inode == reply.Attr.Inode {
+			if version := child.knownVersion(); version != nil && *version != reply.Attr.Version() {
+				child.seen.Store(nil)
+			}
+		}
+	}
+	return n.entryFor(ctx, valid, reply, out)
 }
 
 func (n *node) Getattr(_ context.Context, f fs.FileHandle, out *fuse.AttrOut) syscall.Errno {
 	client, request := n.request(files.Stat, f)
-	return attributes(client.ask(request), out)
+	writes := n.writes.Load()
+	reply := client.ask(request)
+	if reply.Errno() == 0 {
+		n.seen.Store(&sighting{reply.Attr, writes})
+	}
+	return attributes(reply, out)
 }
 
 // Statx has the kernel use Getattr from now on.
@@ -112,6 +134,7 @@ func (n *node) Statx(context.Context, fs.FileHandle, uint32, uint32, *fuse.Statx
 }
 
 func (n *node) Setattr(_ context.Context, f fs.FileHandle, in *fuse.SetAttrIn, out *fuse.AttrOut) syscall.Errno {
+	defer n.writes.Add(1)
 	client, request := n.request(files.SetAttr, f)
 	request.Set = &files.Changes{
 		Mode: ifSet(in.GetMode()), UID: ifSet(in.GetUID()), GID: ifSet(in.GetGID()), Size: ifSet(in.GetSize()),
@@ -157,23 +180,6 @@ func (n *node) Statfs(_ context.Context, out *fuse.StatfsOut) syscall.Errno {
 func (n *node) Readlink(context.Context) ([]byte, syscall.Errno) {
 	reply := n.ask(files.Request{Op: files.Readlink, Path: n.path()})
 	return []byte(reply.Text), reply.Errno()
-}
-
-func (n *node) Readdir(context.Context) (fs.DirStream, syscall.Errno) {
-	entries := []fuse.DirEntry{{Name: ".", Mode: syscall.S_IFDIR, Ino: n.inode.Number}, {Name: "..", Mode: syscall.S_IFDIR}}
-	if _, parent := n.Parent(); parent != nil {
-		entries[1].Ino = parent.StableAttr().Ino
-	}
-	for request := (files.Request{Op: files.ReadDir, Path: n.path()}); ; {
-		reply := n.ask(request)
-		for _, entry := range reply.Entries {
-			entries = append(entries, fuse.DirEntry{Name: entry.Name, Mode: entry.Type, Ino: entry.Number})
-			request.Target = entry.Name
-		}
-		if !reply.More {
-			return fs.NewListDirStream(entries), reply.Errno()
-		}
-	}
 }
 
 func (n *node) Mkdir(ctx context.Context, name string, mode uint32, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {

@@ -1,0 +1,145 @@
+package mount
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fs"
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"nightgrid/internal/files"
+)
+
+const (
+	maxListings = 32 // in one mount
+	// A directory of at most maxGuessed names is fetched whole at its guessAfter'th lookup.
+	maxGuessed = 128
+	guessAfter = 2
+)
+
+// openDir lists a directory when the kernel first asks, which it may never do
+// if it has the list cached.
+type openDir struct {
+	dir     *fs.Inode
+	list    func() ([]fuse.DirEntry, syscall.Errno)
+	entries []fuse.DirEntry
+	at      int
+}
+
+func (d *openDir) Readdirent(context.Context) (*fuse.DirEntry, syscall.Errno) {
+	if d.entries == nil {
+		listed, errno := d.list()
+		if errno != 0 {
+			return nil, errno
+		}
+		d.entries = append([]fuse.DirEntry{{Name: ".", Mode: syscall.S_IFDIR, Ino: d.dir.StableAttr().Ino}, {Name: "..", Mode: syscall.S_IFDIR}}, listed...)
+		if _, parent := d.dir.Parent(); parent != nil {
+			d.entries[1].Ino = parent.StableAttr().Ino
+		}
+	}
+	if d.at >= len(d.entries) {
+		return nil, 0
+	}
+	entry := d.entries[d.at]
+	d.at++
+	entry.Off = uint64(d.at)
+	return &entry, 0
+}
+
+func (d *openDir) Seekdir(_ context.Context, offset uint64) syscall.Errno {
+	if d.at = int(min(offset, 1<<31)); offset == 0 {
+		d.entries = nil
+	}
+	return 0
+}
+
+func (n *node) OpendirHandle(context.Context, uint32) (fs.FileHandle, uint32, syscall.Errno) {
+	var flags uint32
+	if n.mount.image {
+		flags = fuse.FOPEN_CACHE_DIR
+	}
+	return &openDir{dir: n.EmbeddedInode(), list: n.list}, flags, 0
+}
+
+func (n *node) list() (entries []fuse.DirEntry, _ syscall.Errno) {
+	for request := (files.Request{Op: files.ReadDir, Path: n.path()}); ; {
+		fresh := n.newListing()
+		reply := n.ask(request)
+		whole := request.Target == "" && !reply.More && reply.Errno() == 0
+		for _, entry := range reply.Entries {
+			entries = append(entries, fuse.DirEntry{Name: entry.Name, Mode: entry.Type, Ino: entry.Number})
+			request.Target = entry.Name
+		}
+		if whole && len(entries) <= files.MaxDescribed {
+			n.mount.listings.Add(n, fresh.with(reply))
+		}
+		if !reply.More {
+			return entries, reply.Errno()
+		}
+	}
+}
+
+// listing answers a directory's lookups without the head.
+type listing struct {
+	client  *Client
+	changes uint64 // the client's, before it was fetched
+	expires time.Time
+
+	mu      sync.Mutex
+	lookups int
+	reply   *files.Reply
+}
+
+func (n *node) newListing() *listing {
+	client := n.mount.client.Load()
+	return &listing{client: client, changes: client.changes.Load(), expires: time.Now().Add(briefly)}
+}
+
+func (l *listing) with(reply files.Reply) *listing {
+	l.reply, l.expires = &reply, l.expires.Add(validity(reply)-briefly)
+	return l
+}
+
+// lookUp gives the reply to a Stat of name, and how long that holds.
+func (n *node) lookUp(name string) (files.Reply, time.Duration) {
+	client := n.mount.client.Load()
+	l, _ := n.mount.listings.Get(n)
+	if l == nil || l.client != client || l.changes != client.changes.Load() || time.Now().After(l.expires) {
+		l = n.newListing()
+		n.mount.listings.Add(n, l)
+	}
+	if reply, left := l.lookUp(n, name); left > 0 {
+		return reply, left
+	}
+	reply := client.ask(files.Request{Op: files.Stat, Path: n.child(name)})
+	return reply, validity(reply)
+}
+
+func (l *listing) lookUp(dir *node, name string) (reply files.Reply, left time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.lookups++; l.reply == nil && l.lookups == guessAfter {
+		fetched := l.client.ask(files.Request{Op: files.ReadDir, Path: dir.path(), Size: maxGuessed})
+		l.reply = &fetched
+	}
+	if l.reply == nil || l.reply.Errno() != 0 {
+		return reply, 0
+	}
+	reply.Watched, left = l.reply.Watched, time.Until(l.expires)
+	at, found := slices.BinarySearchFunc(l.reply.Entries, name, func(e files.Entry, name string) int { return strings.Compare(e.Name, name) })
+	if found {
+		// Each serves once: the kernel asks again only when it doubts the answer.
+		reply.Attr, l.reply.Entries[at].Attr = l.reply.Entries[at].Attr, nil
+	}
+	switch {
+	case !found && reply.Watched && dir.path() != "/etc": // which lists less than it has
+		reply.Failure = uint32(syscall.ENOENT)
+	case reply.Attr == nil: // another machine may have made it just now
+		return reply, 0
+	}
+	return reply, left
+}
