@@ -79,8 +79,8 @@ func (i *images) release(img *image) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	img.users--
-	for at := len(i.mounted) - 1; at >= 0; at-- {
-		m, later := i.mounted[at], i.mounted[at+1:]
+	for at, m := range slices.Backward(i.mounted) {
+		later := i.mounted[at+1:]
 		outdated := m.name != "" && slices.ContainsFunc(later, func(other *image) bool { return other.name == m.name })
 		if m.users > 0 || m.err == nil && !outdated && len(later) < maxImages {
 			continue

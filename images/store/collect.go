@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -88,6 +87,11 @@ func (s *Store) sweep() error {
 		}
 	}
 	s.mu.Unlock()
+	root, err := os.OpenRoot(s.path())
+	if err != nil {
+		return err
+	}
+	defer root.Close()
 	remove := func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
@@ -97,10 +101,10 @@ func (s *Store) sweep() error {
 				return nil
 			}
 		}
-		if err := os.Remove(name); !errors.Is(err, fs.ErrNotExist) {
+		if err := root.Remove(name); !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 		return nil
 	}
-	return errors.Join(filepath.WalkDir(s.path("chunks"), remove), filepath.WalkDir(s.path("trails"), remove))
+	return errors.Join(fs.WalkDir(root.FS(), "chunks", remove), fs.WalkDir(root.FS(), "trails", remove))
 }

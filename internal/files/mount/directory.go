@@ -75,7 +75,8 @@ func (n *node) list() (entries []fuse.DirEntry, _ syscall.Errno) {
 			request.Target = entry.Name
 		}
 		if whole && len(entries) <= files.MaxDescribed {
-			n.mount.listings.Add(n, fresh.with(reply))
+			fresh.fill(reply)
+			n.mount.listings.Add(n, fresh)
 		}
 		if !reply.More {
 			return entries, reply.Errno()
@@ -99,16 +100,21 @@ func (n *node) newListing() *listing {
 	return &listing{client: client, changes: client.changes.Load(), expires: time.Now().Add(briefly)}
 }
 
-func (l *listing) with(reply files.Reply) *listing {
+func (l *listing) fill(reply files.Reply) {
 	l.reply, l.expires = &reply, l.expires.Add(validity(reply)-briefly)
-	return l
+}
+
+func (l *listing) holds(client *Client) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.client == client && l.changes == client.changes.Load() && time.Now().Before(l.expires)
 }
 
 // lookUp gives the reply to a Stat of name, and how long that holds.
 func (n *node) lookUp(name string) (files.Reply, time.Duration) {
 	client := n.mount.client.Load()
 	l, _ := n.mount.listings.Get(n)
-	if l == nil || l.client != client || l.changes != client.changes.Load() || time.Now().After(l.expires) {
+	if l == nil || !l.holds(client) {
 		l = n.newListing()
 		n.mount.listings.Add(n, l)
 	}
@@ -123,8 +129,7 @@ func (l *listing) lookUp(dir *node, name string) (reply files.Reply, left time.D
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.lookups++; l.reply == nil && l.lookups == guessAfter {
-		fetched := l.client.ask(files.Request{Op: files.ReadDir, Path: dir.path(), Size: maxGuessed})
-		l.reply = &fetched
+		l.fill(l.client.ask(files.Request{Op: files.ReadDir, Path: dir.path(), Size: maxGuessed}))
 	}
 	if l.reply == nil || l.reply.Errno() != 0 {
 		return reply, 0
