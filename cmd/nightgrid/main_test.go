@@ -30,7 +30,7 @@ type story struct {
 //
 //	serve [CONFIG [OPTION...]]   start the head
 //	agent NAME [OPTION...]       join a node
-//	stop NAME                    end a node with SIGTERM, or the head with SIGKILL
+//	halt NAME                    end a node with SIGTERM, or the head with SIGKILL
 //	daemon PROGRAM [ARG...]      start a server in the directory of the config
 //	alice|bob|root SCRIPT        run a shell's line as that user, at home
 func TestStories(t *testing.T) {
@@ -38,9 +38,12 @@ func TestStories(t *testing.T) {
 	for _, script := range scripts {
 		t.Run(strings.TrimSuffix(filepath.Base(script), ".txtar"), func(t *testing.T) {
 			t.Parallel()
+			if text, _ := os.ReadFile(script); strings.Contains(string(text), "\nstop ") {
+				t.Fatal("testscript's own stop passes the story without running the rest; use halt")
+			}
 			s := &story{Room: labtest.New(t, programs), agents: map[string]*lab.Process{}}
 			s.users = map[string]labtest.User{"alice": s.AddUser("alice"), "bob": s.AddUser("bob"), "root": s.Root()}
-			commands := map[string]func(*testscript.TestScript, bool, []string){"serve": s.serve, "agent": s.agent, "stop": s.stop, "daemon": s.daemon}
+			commands := map[string]func(*testscript.TestScript, bool, []string){"serve": s.serve, "agent": s.agent, "halt": s.halt, "daemon": s.daemon}
 			for name, user := range s.users {
 				commands[name] = func(ts *testscript.TestScript, fails bool, args []string) { shell(ts, user, fails, args) }
 			}
@@ -79,7 +82,7 @@ func (s *story) daemon(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Check(err)
 }
 
-func (s *story) stop(ts *testscript.TestScript, _ bool, args []string) {
+func (s *story) halt(ts *testscript.TestScript, _ bool, args []string) {
 	if args[0] == "head" {
 		s.KillHead()
 		return

@@ -9,7 +9,6 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"os/user"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -113,13 +112,13 @@ func lookUp(ctx context.Context, who Credentials) (job.Owner, error) {
 		} else if errors.Is(err, os.ErrNotExist) {
 			owner.Home = ""
 		}
-		if _, err := user.LookupId(uid); err != nil {
+		if !inFile("passwd", uid) {
 			owner.Passwd = strings.Join(fields, ":") + "\n"
 		}
 	}
 	var remote []string
 	for _, gid := range slices.Compact(slices.Sorted(slices.Values(append([]uint32{who.GID}, who.Groups...)))) {
-		if _, err := user.LookupGroupId(strconv.Itoa(int(gid))); err != nil {
+		if !inFile("group", strconv.Itoa(int(gid))) {
 			remote = append(remote, strconv.Itoa(int(gid)))
 		}
 	}
@@ -128,6 +127,18 @@ func lookUp(ctx context.Context, who Credentials) (job.Owner, error) {
 		owner.Group += strings.Join(fields[:3], ":") + ":\n" // the members may be thousands
 	}
 	return owner, err
+}
+
+// inFile reports whether jobs see the id in the head's own /etc. Package user
+// would ask LDAP too, if built with cgo.
+func inFile(database, id string) bool {
+	content, _ := os.ReadFile("/etc/" + database)
+	for line := range strings.Lines(string(content)) {
+		if fields := strings.SplitN(line, ":", 4); len(fields) == 4 && fields[2] == id {
+			return true
+		}
+	}
+	return false
 }
 
 // GroupID finds a group by name.

@@ -55,6 +55,32 @@ func (c *Classroom) Connect(host *Host, bridge string, card net.HardwareAddr, ad
 	return host.AddAddress(bridge, address)
 }
 
+// Throttle limits what a host sends through a card, in bytes a second. On a
+// switch it leaves the traffic between other hosts alone.
+func (h *Host) Throttle(device string, rate uint64) error {
+	const burst, queue = 128 << 10, 4 << 20
+	return h.Do(func() error {
+		card, err := netlink.LinkByName(device)
+		if err != nil {
+			return err
+		}
+		root := netlink.QdiscAttrs{LinkIndex: card.Attrs().Index, Parent: netlink.HANDLE_ROOT}
+		return netlink.QdiscReplace(&netlink.Tbf{QdiscAttrs: root, Rate: rate, Limit: queue, Buffer: netlink.Xmittime(rate, burst)})
+	})
+}
+
+// Sent counts the bytes that a host has sent through a card.
+func (h *Host) Sent(device string) (bytes uint64, err error) {
+	err = h.Do(func() error {
+		card, err := netlink.LinkByName(device)
+		if err == nil {
+			bytes = card.Attrs().Statistics.TxBytes
+		}
+		return err
+	})
+	return bytes, err
+}
+
 // lossy returns a socket that carries a tap's frames and drops a share of them,
 // until the tap is closed.
 func lossy(tap *os.File, share float64) (*os.File, error) {

@@ -56,7 +56,7 @@ func New(program string) (*Classroom, error) {
 	}
 	c := &Classroom{Host: host, Program: program}
 	if c.Dir, err = os.MkdirTemp("", "nightgrid-lab-"); err == nil {
-		c.Client = api.NewClient(c.State())
+		c.Client = api.NewClient(c.root + c.State())
 		err = errors.Join(os.Chmod(c.Dir, 0o755), c.AddSwitch(Switch), c.AddAddress(Switch, netip.MustParsePrefix(HeadAddress+"/24")), c.answerSolicitations())
 	}
 	if err != nil {
@@ -163,11 +163,28 @@ func (c *Classroom) AwaitNode(ctx context.Context, machine string, states ...api
 
 // Join starts an agent on the head's own machine, as a process.
 func (c *Classroom) Join(ctx context.Context, name string, options ...string) (*Process, error) {
+	return c.join(ctx, c.Host, name, options)
+}
+
+// JoinFromSwitch starts the agent nodeNUMBER on a host of its own. The head must listen on its address.
+func (c *Classroom) JoinFromSwitch(ctx context.Context, number int, options ...string) (*Host, *Process, error) {
+	host, err := c.AddHost()
+	if err == nil {
+		err = c.Connect(host, Switch, nil, netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 77, 0, byte(10 + number)}), 24))
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	agent, err := c.join(ctx, host, fmt.Sprint("node", number), options)
+	return host, agent, err
+}
+
+func (c *Classroom) join(ctx context.Context, host *Host, name string, options []string) (*Process, error) {
 	token, err := c.Client.Token(ctx)
 	if err != nil {
 		return nil, err
 	}
-	agent, err := c.StartLogged(c.Command(append([]string{"agent", "--join", token.Token, "--name", name, "--no-limits"}, options...)...), c.Path(name+".log"))
+	agent, err := host.StartLogged(c.Command(append([]string{"agent", "--join", token.Token, "--name", name, "--no-limits"}, options...)...), c.Path(name+".log"))
 	if err != nil {
 		return nil, err
 	}

@@ -20,6 +20,7 @@ import (
 // All end with this process, however that ends.
 type Host struct {
 	calls chan func()
+	root  string // its view of the files, for those outside it
 
 	mu        sync.Mutex
 	processes []*Process
@@ -36,6 +37,7 @@ func NewHost() (*Host, error) {
 		if err == nil {
 			err = unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "")
 		}
+		h.root = fmt.Sprintf("/proc/%d/root", unix.Gettid())
 		if made <- err; err != nil {
 			return
 		}

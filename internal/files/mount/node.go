@@ -120,6 +120,11 @@ func (n *node) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (*fs
 
 func (n *node) Getattr(_ context.Context, f fs.FileHandle, out *fuse.AttrOut) syscall.Errno {
 	client, request := n.request(files.Stat, f)
+	if last := n.paged.Load(); request.Path == "" && n.IsDir() && last != nil {
+		fill(&out.Attr, last) // the head keeps no directory open
+		out.Nlink = 0
+		return 0
+	}
 	writes := n.writes.Load()
 	reply := client.ask(request)
 	if reply.Errno() == 0 {
