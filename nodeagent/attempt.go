@@ -141,7 +141,7 @@ func (a *attempt) execute() (job.Outcome, error) {
 		outcome = failed(outcome, fmt.Sprintf("part of the image %s is damaged on the head; add the image again", a.Image))
 	}
 	if _, private := a.files.Noted(); exit.Clean {
-		a.runner.sandboxes.release(box, a.InArray && len(private) == 0)
+		a.runner.sandboxes.release(box, len(private) == 0 && stoppedAs == nil && a.ctx.Err() == nil)
 	} else {
 		// Its /tmp must be free before the head gives that memory to another job.
 		box.Close()

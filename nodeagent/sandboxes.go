@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -15,19 +17,24 @@ import (
 	"nightgrid/nodeagent/sandbox"
 )
 
-// keepEmpty is how long an emptied sandbox waits for its array's next task.
-const keepEmpty = 500 * time.Millisecond
+const (
+	// keepEmpty is how long an emptied sandbox waits for another job like its last.
+	keepEmpty = 2 * time.Second
+	// spareAfter lets the job that took the spare init start first.
+	spareAfter = 100 * time.Millisecond
+)
 
-// sandboxes makes sandboxes, and keeps emptied ones for an array's next tasks,
-// since a new one costs several times what a small task does.
+// sandboxes makes sandboxes. A new one costs several times what a small job
+// does, so it keeps an init ready, and emptied ones for their owners' next jobs.
 type sandboxes struct {
 	*node
 
 	mu        sync.Mutex
-	empty     []*box
+	empty     []*box // oldest first
 	roots     map[job.Image]link.Root
 	nodeFiles map[string]string
 
+	spare  chan *sandbox.Sandbox
 	images images
 	shares shares
 }
@@ -35,19 +42,35 @@ type sandboxes struct {
 type box struct {
 	*sandbox.Sandbox
 	files  *mount.Mount
-	kind   boxKind
+	image  imageKey
+	memory quantity.Bytes
+	layout sandbox.Layout
+	job    job.ID // the last to use it
 	expiry *time.Timer
 }
 
-// boxKind is all that can differ between two sandboxes of one node.
-type boxKind struct {
-	job    job.ID
-	image  imageKey
-	memory quantity.Bytes
+func newSandboxes(n *node) *sandboxes {
+	s := &sandboxes{node: n, images: images{node: n}, spare: make(chan *sandbox.Sandbox, 1)}
+	go s.makeSpare()
+	return s
 }
 
-func newSandboxes(n *node) *sandboxes {
-	return &sandboxes{node: n, images: images{node: n}}
+func (s *sandboxes) makeSpare() {
+	started, _ := sandbox.Start() // if it fails, the next job tries and says why
+	s.spare <- started
+}
+
+func (s *sandboxes) newInit() (*sandbox.Sandbox, error) {
+	select {
+	case spare := <-s.spare:
+		if time.AfterFunc(spareAfter, s.makeSpare); spare != nil && spare.Alive() {
+			return spare, nil
+		} else if spare != nil {
+			spare.Close()
+		}
+	default:
+	}
+	return sandbox.Start()
 }
 
 func (s *sandboxes) configure(welcome link.Welcome) {
@@ -58,9 +81,8 @@ func (s *sandboxes) configure(welcome link.Welcome) {
 
 // take returns an empty sandbox whose files are served through client.
 func (s *sandboxes) take(assignment link.Assignment, img *image, client *mount.Client) (*box, error) {
-	kind := boxKind{assignment.Attempt.Job, img.imageKey, assignment.Memory}
-	if b := s.remove(func(b *box) bool { return b.kind == kind }); b != nil {
-		b.expiry.Stop()
+	id := assignment.Attempt.Job
+	if b := s.remove(func(b *box) bool { return b.job == id && b.image == img.imageKey && b.memory == assignment.Memory }); b != nil {
 		b.files.Use(client)
 		return b, nil
 	}
@@ -68,19 +90,29 @@ func (s *sandboxes) take(assignment link.Assignment, img *image, client *mount.C
 	if err != nil {
 		return nil, err
 	}
-	files, tree, err := mount.Files(client)
+	// The kernel's NFS client cannot be made to forget.
+	if b := s.remove(func(b *box) bool {
+		return len(layout.Shares) == 0 && b.image == img.imageKey && reflect.DeepEqual(b.layout, layout)
+	}); b != nil {
+		b.files.Use(client)
+		if b.job = id; b.files.Forget(append([]string{layout.Dir}, layout.Exports...)) {
+			return b, nil
+		}
+		go b.Close()
+	}
+	b := &box{image: img.imageKey, memory: assignment.Memory, layout: layout, job: id}
+	if b.Sandbox, err = s.newInit(); err != nil {
+		return nil, err
+	}
+	var tree *os.File
+	if b.files, tree, err = mount.Files(client); err == nil {
+		err = b.Build(layout, tree)
+	}
 	if err != nil {
+		b.Close()
 		return nil, err
 	}
-	started, err := sandbox.Start(layout, tree)
-	if err != nil {
-		return nil, err
-	}
-	if err := started.Ready(); err != nil {
-		started.Close()
-		return nil, err
-	}
-	return &box{Sandbox: started, files: files, kind: kind}, nil
+	return b, nil
 }
 
 func (s *sandboxes) layout(assignment link.Assignment, img *image) (layout sandbox.Layout, err error) {
@@ -126,6 +158,7 @@ func (s *sandboxes) remove(wanted func(*box) bool) *box {
 		return nil
 	}
 	b := s.empty[at]
+	b.expiry.Stop()
 	s.empty = slices.Delete(s.empty, at, at+1)
 	return b
 }
@@ -138,7 +171,10 @@ func (s *sandboxes) release(b *box, reusable bool) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.empty = append(s.empty, b)
+	if s.empty = append(s.empty, b); len(s.empty) > s.hardware.CPUs {
+		go s.empty[0].Close()
+		s.empty = slices.Delete(s.empty, 0, 1)
+	}
 	b.expiry = time.AfterFunc(keepEmpty, func() {
 		if s.remove(func(other *box) bool { return other == b }) != nil {
 			b.Close()

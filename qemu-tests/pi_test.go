@@ -126,7 +126,8 @@ func TestPi3BootsTheFilesThatItsROMFetches(t *testing.T) {
 	t.Parallel()
 	r := withARM(t)
 	alice := r.AddUser("alice")
-	r.Serve("[boot]\nkernel_arguments = 'console=ttyAMA0 console=ttyAMA1'\n"+lab.Alone, lab.OwnNetwork("--enrol", "1h")...)
+	// QEMU's model of the watchdog has no timer, and resets the board as soon as it is started.
+	r.Serve("[boot]\nkernel_arguments = 'console=ttyAMA0 console=ttyAMA1 initcall_blacklist=bcm2835_wdt_driver_init'\n"+lab.Alone, lab.OwnNetwork("--enrol", "1h")...)
 	const card, tree = "b8:27:eb:00:00:01", "bcm2837-rpi-3-b.dtb"
 	files := pi3(card, tree).fetch(r)
 	for name, content := range files {

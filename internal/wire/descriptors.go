@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const maxDescriptors = 8
+const maxDescriptors = 128 // a sandbox gets one for each NFS export
 
 // Pair makes a socket pair: one end to use, one to hand to another process.
 func Pair() (*net.UnixConn, *os.File, error) {

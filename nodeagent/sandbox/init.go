@@ -29,12 +29,16 @@ func RunInit() error {
 	if err != nil {
 		return err
 	}
+	failure := prepare()
 	layout, given, err := wire.ReceiveFiles[Layout](control)
 	if err != nil {
 		return err
 	}
-	if err := setUp(&layout, given[0]); err != nil {
-		return wire.Send(control, err.Error(), nil)
+	if failure == nil {
+		failure = setUp(&layout, given)
+	}
+	if failure != nil {
+		return wire.Send(control, failure.Error(), nil)
 	}
 	pristine := traces(&layout)
 	if err := wire.Send(control, "", nil); err != nil {
@@ -56,16 +60,12 @@ func RunInit() error {
 	}
 }
 
-func setUp(layout *Layout, jobFiles *os.File) error {
-	defer jobFiles.Close()
+// prepare does all that needs no job.
+func prepare() error {
 	unix.Umask(0)
-	if err := buildRoot(layout, jobFiles); err != nil {
+	if err := beginRoot(); err != nil {
 		return err
 	}
-	if _, err := asOwner(layout, func() (string, error) { return layout.Dir, unix.Chdir(layout.Dir) }); err != nil {
-		return fmt.Errorf("enter %s: %w", layout.Dir, err)
-	}
-	unix.Umask(int(layout.Umask))
 	// The node's /dev/null is on a mount that this namespace no longer has.
 	null, err := unix.Open("/dev/null", unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
@@ -73,6 +73,18 @@ func setUp(layout *Layout, jobFiles *os.File) error {
 	}
 	defer unix.Close(null)
 	return errors.Join(unix.Dup3(null, 0, 0), unix.Dup3(null, 1, 0), unix.Dup3(null, 2, 0), renounce())
+}
+
+func setUp(layout *Layout, given []*os.File) error {
+	defer wire.CloseAll(given...)
+	if err := finishRoot(layout, given); err != nil {
+		return err
+	}
+	if _, err := asOwner(layout, func() (string, error) { return layout.Dir, unix.Chdir(layout.Dir) }); err != nil {
+		return fmt.Errorf("enter %s: %w", layout.Dir, err)
+	}
+	unix.Umask(int(layout.Umask))
+	return nil
 }
 
 // asOwner reaches files as the job's owner, since a file server takes root for
@@ -109,7 +121,7 @@ func renounce() error {
 	return errors.Join(err, unix.Capset(&header, &sets[0]), unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
 }
 
-// traces counts what a task can leave behind it: files in RAM and System V objects.
+// traces counts what a task can leave behind it: files in RAM, queues and System V objects.
 func traces(layout *Layout) (counts []uint64) {
 	for _, dir := range slices.Sorted(maps.Keys(layout.Scratch)) {
 		var st unix.Statfs_t
@@ -120,7 +132,8 @@ func traces(layout *Layout) (counts []uint64) {
 		table, _ := os.ReadFile("/proc/sysvipc/" + kind)
 		counts = append(counts, uint64(len(table)))
 	}
-	return counts
+	queues, _ := os.ReadDir(queuesDir)
+	return append(counts, uint64(len(queues)))
 }
 
 // run starts the command, reaps orphans until it ends, and kills what is left.

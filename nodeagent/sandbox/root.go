@@ -8,6 +8,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -18,6 +19,8 @@ import (
 // InitPath is where the init's program appears in the sandbox.
 const InitPath = "/.nightgrid/init"
 
+const queuesDir = "/dev/mqueue"
+
 const inert = unix.MS_NOSUID | unix.MS_NODEV
 
 // graft is a piece of a FUSE mount on its way to the same path in the new root.
@@ -27,14 +30,28 @@ type graft struct {
 	isDir bool
 }
 
-// buildRoot replaces the process's root. Paths that come from the user are
-// used only to cut grafts, with symbolic links off, or after the old root is
-// gone: no link can lead them to the node's own files.
-func buildRoot(layout *Layout, jobFiles *os.File) error {
-	if err := unix.MoveMount(int(jobFiles.Fd()), "", unix.AT_FDCWD, filesRoot, unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
-		return fmt.Errorf("attach the job's files: %w", err)
+// givenDir holds the whole mounts while grafts are cut from them.
+const givenDir = "/.nightgrid/given"
+
+func givenAt(index int) string { return path.Join(givenDir, strconv.Itoa(index)) }
+
+// beginRoot replaces the process's root by what every sandbox has, before any job is known.
+func beginRoot() error {
+	if err := errors.Join(enterEmptyRoot(), mountSystem(), makeDevices()); err != nil {
+		return fmt.Errorf("build the sandbox: %w", err)
 	}
-	trees, err := cutAll(layout.Image, layout.Trees)
+	return nil
+}
+
+// finishRoot uses paths that come from the user only to cut grafts, with symbolic
+// links off, or after the given mounts are gone: no link can lead further than a graft.
+func finishRoot(layout *Layout, given []*os.File) error {
+	for i, tree := range given {
+		if err := errors.Join(os.Mkdir(givenAt(i), 0o700), unix.MoveMount(int(tree.Fd()), "", unix.AT_FDCWD, givenAt(i), unix.MOVE_MOUNT_F_EMPTY_PATH)); err != nil {
+			return fmt.Errorf("attach the job's files: %w", err)
+		}
+	}
+	trees, err := cutAll(givenAt(givenImage), layout.Trees)
 	if err != nil {
 		return err
 	}
@@ -42,7 +59,7 @@ func buildRoot(layout *Layout, jobFiles *os.File) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(enterEmptyRoot(), mountSystem(layout), makeDevices()); err != nil {
+	if err := errors.Join(unix.Unmount(givenDir, unix.MNT_DETACH), os.Remove(givenDir), mountOwn(layout)); err != nil {
 		return fmt.Errorf("build the sandbox: %w", err)
 	}
 	for _, link := range layout.Links {
@@ -77,8 +94,8 @@ func cutAll(root string, paths []string) (grafts []graft, err error) {
 func cutExports(layout *Layout) ([]graft, error) {
 	var shared []graft
 	heads := slices.Clone(layout.Exports)
-	for _, share := range layout.Shares {
-		dir, err := unix.Open(share.Dir, unix.O_PATH|unix.O_CLOEXEC, 0)
+	for i, share := range layout.Shares {
+		dir, err := unix.Open(givenAt(givenShares+i), unix.O_PATH|unix.O_CLOEXEC, 0)
 		if err != nil {
 			return nil, err
 		}
@@ -96,7 +113,7 @@ func cutExports(layout *Layout) ([]graft, error) {
 			}
 		}
 	}
-	grafts, err := cutAll(filesRoot, heads)
+	grafts, err := cutAll(givenAt(givenFiles), heads)
 	return append(grafts, shared...), err
 }
 
@@ -149,14 +166,19 @@ func mountNew(kind, dir string, flags uintptr, options string) error {
 	return errors.Join(os.MkdirAll(dir, 0o755), unix.Mount(kind, dir, kind, flags, options))
 }
 
-func mountSystem(layout *Layout) error {
-	err := errors.Join(
-		unix.Sethostname([]byte(layout.Hostname)),
+func mountSystem() error {
+	return errors.Join(
 		mountNew("proc", "/proc", inert|unix.MS_NOEXEC, ""),
 		mountNew("sysfs", "/sys", inert|unix.MS_NOEXEC|unix.MS_RDONLY, ""),
 		mountNew("devpts", "/dev/pts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=666,mode=620,max=64"),
+		mountNew("mqueue", queuesDir, inert|unix.MS_NOEXEC, ""),
+		mountNew("tmpfs", givenDir, inert, "mode=700"),
 		os.Mkdir("/run", 0o755), os.Mkdir(files.NodeEtc, 0o755),
 	)
+}
+
+func mountOwn(layout *Layout) error {
+	err := unix.Sethostname([]byte(layout.Hostname))
 	if layout.Owner.UID == 0 {
 		// These ask only for uid 0, not for a capability.
 		for _, name := range []string{"/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus", "/proc/acpi"} {

@@ -32,14 +32,13 @@ const (
 	// very mount into its root, as CRIU must find every mapped file there.
 	ProgramPath = WorkDir + "/init"
 	newRoot     = WorkDir + "/root"
-	filesRoot   = WorkDir + "/files"
 )
 
 // Prepare sets up WorkDir. The caller must have a private mount namespace.
 func Prepare() error {
 	return errors.Join(
 		unix.Mount("tmpfs", WorkDir, "tmpfs", unix.MS_NOSUID, "mode=700"),
-		os.Mkdir(newRoot, 0o700), os.Mkdir(filesRoot, 0o700), os.WriteFile(ProgramPath, nil, 0o600),
+		os.Mkdir(newRoot, 0o700), os.WriteFile(ProgramPath, nil, 0o600),
 		unix.Mount("/proc/self/exe", ProgramPath, "", unix.MS_BIND, ""),
 		unix.Mount("", ProgramPath, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY|unix.MS_NOSUID, ""),
 	)
@@ -88,10 +87,8 @@ type Sandbox struct {
 	control *net.UnixConn
 }
 
-// Start launches an init. It takes over files, a mount of the job's files that
-// is attached nowhere.
-func Start(layout Layout, files *os.File) (*Sandbox, error) {
-	defer files.Close()
+// Start launches an init, which then waits for Build.
+func Start() (*Sandbox, error) {
 	control, theirs, err := wire.Pair()
 	if err != nil {
 		return nil, err
@@ -105,15 +102,36 @@ func Start(layout Layout, files *os.File) (*Sandbox, error) {
 		control.Close()
 		return nil, fmt.Errorf("start the sandbox: %w", err)
 	}
-	if err := wire.SendFiles(control, layout, files); err != nil {
-		s.Close()
-		return nil, fmt.Errorf("start the sandbox: %w", err)
-	}
 	return s, nil
 }
 
-// Ready waits until the root is built.
-func (s *Sandbox) Ready() error {
+// The mounts that come with a Layout, in their order.
+const (
+	givenFiles = iota
+	givenImage
+	givenShares
+)
+
+// Build returns when the root is built. It takes over files, a mount of the
+// job's files that is attached nowhere.
+func (s *Sandbox) Build(layout Layout, files *os.File) error {
+	given := []*os.File{files}
+	defer func() { wire.CloseAll(given...) }()
+	// The init has left the agent's mounts behind, so it gets copies.
+	dirs := []string{layout.Image}
+	for _, share := range layout.Shares {
+		dirs = append(dirs, share.Dir)
+	}
+	for _, dir := range dirs {
+		tree, err := unix.OpenTree(unix.AT_FDCWD, dir, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+		if err != nil {
+			return fmt.Errorf("build the sandbox: %w", err)
+		}
+		given = append(given, os.NewFile(uintptr(tree), dir))
+	}
+	if err := wire.SendFiles(s.control, layout, given...); err != nil {
+		return fmt.Errorf("build the sandbox: %w", err)
+	}
 	failure, _, err := wire.Receive[string](s.control)
 	if err != nil {
 		return fmt.Errorf("the sandbox ended while it was being built: %w", err)
@@ -140,6 +158,12 @@ func (s *Sandbox) Wait() (Exit, error) {
 
 // PID is the init's process id.
 func (s *Sandbox) PID() int { return s.init.Process.Pid }
+
+// Alive is false once the init has exited.
+func (s *Sandbox) Alive() bool {
+	var exited unix.Siginfo
+	return unix.Waitid(unix.P_PID, s.PID(), &exited, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil) == nil && exited.Signo == 0
+}
 
 // Kill ends the init, and with it everything inside.
 func (s *Sandbox) Kill() { _ = s.init.Process.Kill() }

@@ -43,12 +43,11 @@ const (
 )
 
 func main() {
-	run := map[string]func() error{sandbox.InitName: sandbox.RunInit, export.HelperName: export.RunHelper}[os.Args[0]]
+	run := map[string]func() error{sandbox.InitName: sandbox.RunInit, export.HelperName: export.RunHelper, system.ModprobePath: system.RunModprobe}[os.Args[0]]
 	if run != nil {
 		must(run())
 		return
 	}
-	defer unix.Reboot(unix.LINUX_REBOOT_CMD_POWER_OFF) //nolint:errcheck // the test then times out
 	must(system.Mount(), sandbox.Prepare(), netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}}))
 	must(os.MkdirAll(home, 0o755), os.Chown(home, 1000, 1000), os.Mkdir("/images", 0o700), os.Setenv("PATH", "/usr/bin"))
 	must(os.Mkdir("/dev/pts", 0o755), unix.Mount("devpts", "/dev/pts", "devpts", 0, ""))
@@ -57,12 +56,18 @@ func main() {
 	p.dump()
 	exit := p.restore()
 	fmt.Printf("probe: exit %d, result %q\n", exit.Code, get(os.ReadFile(home+"/result")))
+	powerOff()
+}
+
+func powerOff() {
+	_ = unix.IoctlSetInt(1, unix.TCSBRK, 1) // waits for the console
+	_ = unix.Reboot(unix.LINUX_REBOOT_CMD_POWER_OFF)
 }
 
 func must(errs ...error) {
 	if err := errors.Join(errs...); err != nil {
 		fmt.Println("probe: failed:", err)
-		_ = unix.Reboot(unix.LINUX_REBOOT_CMD_POWER_OFF)
+		powerOff()
 	}
 }
 
@@ -104,11 +109,11 @@ func pipe() (read, write *os.File, name string) {
 
 func (p *probe) dump() {
 	const image = sandbox.WorkDir + "/image1"
-	box := get(sandbox.Start(sandbox.Layout{
+	box := get(sandbox.Start())
+	must(box.Build(sandbox.Layout{
 		Hostname: "node", Image: image, Trees: p.site.Software, Links: p.site.Links, Exports: spec.Exports,
 		Scratch: map[string]quantity.Bytes{"/tmp": quantity.MiB, "/dev/shm": quantity.MiB}, Owner: spec.Owner, Dir: home,
 	}, p.mounts(image, 1)))
-	must(box.Ready())
 	group := get(get(cgroup.Open(true, quantity.GiB)).New("job", cgroup.Limits{CPUs: 1, Memory: 64 * quantity.MiB, Processes: 10}))
 	stdin, feed, inName := pipe()
 	output, stdout, outName := pipe()

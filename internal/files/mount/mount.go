@@ -4,11 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
 
 	"nightgrid/internal/chunk"
+	"nightgrid/internal/files"
 
 	"github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -28,6 +31,7 @@ const (
 // the last reference to it is gone.
 type Mount struct {
 	image    bool
+	root     node
 	client   atomic.Pointer[Client]
 	listings *lru.Cache[*node, *listing]
 }
@@ -35,6 +39,7 @@ type Mount struct {
 func newMount(client *Client, image bool) *Mount {
 	m := &Mount{image: image}
 	m.listings, _ = lru.New[*node, *listing](maxListings)
+	m.root.mount = m
 	m.Use(client)
 	return m
 }
@@ -42,17 +47,39 @@ func newMount(client *Client, image bool) *Mount {
 // Use sends the mount's further requests through client.
 func (m *Mount) Use(client *Client) { m.client.Store(client) }
 
+// Forget has the kernel drop all that it has cached, except the names that lead
+// to the paths in use. It fails if one of those is gone, or names another file.
+func (m *Mount) Forget(inUse []string) bool {
+	inUse = slices.Compact(slices.Sorted(slices.Values(inUse)))
+	return m.root.forget("/", inUse) == len(inUse)
+}
+
+func (n *node) forget(at string, inUse []string) (unchanged int) {
+	if slices.Contains(inUse, at) && n.ask(files.Request{Op: files.Stat, Path: at, Inode: n.inode}).Errno() == 0 {
+		unchanged++
+	}
+	_ = n.NotifyContent(0, 0) // these fail only for what is not cached
+	for name, child := range n.Children() {
+		if below := path.Join(at, name); files.AboveAny(below, inUse) {
+			unchanged += own(child.Operations()).forget(below, inUse)
+		} else {
+			_ = n.NotifyEntry(name)
+		}
+	}
+	return unchanged
+}
+
 // Files makes a mount for a job's own files, and returns it attached nowhere.
 func Files(client *Client) (*Mount, *os.File, error) {
 	m := newMount(client, false)
-	tree, err := serve(&node{mount: m}, false, 0, func() {})
+	tree, err := serve(&m.root, false, 0, func() {})
 	return m, tree, err
 }
 
 // Image makes a read-only mount of the host image, attached nowhere. It closes
 // client when the mount is gone.
 func Image(client *Client) (*os.File, error) {
-	return serve(&node{mount: newMount(client, true)}, true, long, client.Close)
+	return serve(&newMount(client, true).root, true, long, client.Close)
 }
 
 // serve has the kernel remember that a name is missing for as long as missing.
