@@ -11,9 +11,11 @@ SAY_SUDO := $(if $(SUDO),@echo "Using sudo to build a virtual classroom in priva
 TEST := go test -exec '$(SUDO) env CI=$(CI) NIGHTGRID_SAMPLES=$(NIGHTGRID_SAMPLES) RAPID_SEED=$(SEED) RAPID_NOFAILFILE=true NIGHTGRID_TEST_PROGRAMS=$(CURDIR)/.tools/programs'
 
 DEMO_NEEDS := qemu-system-x86 ovmf ipxe-qemu mmdebstrap debian-archive-keyring
-QUICK_NEEDS := gcc libc6-dev python3 util-linux
-TEST_NEEDS := $(DEMO_NEEDS) ncbi-blast+ cpio qemu-system-arm qemu-efi-aarch64 dnsmasq-base isc-dhcp-relay nftables ethtool iproute2 mtools e2fsprogs
-BENCH_NEEDS := $(DEMO_NEEDS) busybox-static slurmctld slurmd slurm-client munge dnsmasq-base kea-dhcp4-server ethtool nbd-server e2fsprogs
+QUICK_NEEDS := gcc libc6-dev python3 util-linux e2fsprogs bzip2 git rsync sqlite3 python3-pip r-base-core slapd nslcd libnss-ldapd
+TEST_NEEDS := $(DEMO_NEEDS) ncbi-blast+ cpio qemu-system-arm qemu-efi-aarch64 dnsmasq-base isc-dhcp-relay nftables ethtool iproute2 mtools e2fsprogs \
+	docker-registry nfs-ganesha nfs-ganesha-vfs
+BENCH_NEEDS := $(DEMO_NEEDS) busybox-static slurmctld slurmd slurm-client munge dnsmasq-base kea-dhcp4-server ethtool nbd-server e2fsprogs \
+	nfs-ganesha nfs-ganesha-vfs python3-numpy python3-scipy
 
 .PHONY: build demo test lint quick-test vm-test fuzz bench install
 

@@ -38,7 +38,8 @@ func mountShare(share link.Share) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if err = unix.Mount(share.Source, dir, "nfs4", unix.MS_NOSUID|unix.MS_NODEV, strings.TrimSuffix("vers=4.2,addr="+address.String()+","+share.Options, ",")); err == nil {
+	// Under 4.2, nfs-ganesha 4 fails every read of a recent kernel.
+	if err = unix.Mount(share.Source, dir, "nfs4", unix.MS_NOSUID|unix.MS_NODEV, strings.TrimSuffix("vers=4.1,addr="+address.String()+","+share.Options, ",")); err == nil {
 		return dir, nil
 	}
 	fix := "check that the server exports it to this node by NFS 4"

@@ -146,7 +146,8 @@ func TestImageLargerThanANodesMemory(t *testing.T) {
 	_, _ = rand.NewChaCha8([32]byte{}).Read(start)
 	labtest.Equal(r, "what is read again", alice.Run(on(pc, "sh", "-c", "head -c 8M /reference | sha256sum")...), fmt.Sprintf("%x  -\n", sha256.Sum256(start)))
 
-	labtest.Equal(r, "where a home on the file server is", bob.Run("run", "--room", pc.Name, "sh", "-c", "echo made > file; stat -f -c %T ."), "nfs\n")
+	bob.Write("input", "made\n")
+	labtest.Equal(r, "where a home on the file server is", bob.Run("run", "--room", pc.Name, "sh", "-c", "cat input > file; stat -f -c %T ."), "nfs\n")
 	labtest.Equal(r, "what was written there", bob.Shell("cat file; stat -c %U file"), "made\nbob\n")
 
 	alice.Root().Run("node", "approve", string(r.Node(arm, api.Ready).Name), "--room", arm.Name)

@@ -78,7 +78,8 @@ func processor() []string {
 		return []string{emulator, "-accel", "kvm", "-cpu", "host"}
 	}
 	// x86-64-v2, which much packaged software needs, and no more to emulate.
-	return []string{emulator, "-accel", "tcg", "-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+pclmulqdq,+rdrand"}
+	// Without AES, TLS picks ChaCha20, which is seven times as fast here.
+	return []string{emulator, "-accel", "tcg", "-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand"}
 }
 
 // kvmWorks boots the kit's kernel as far as its panic for want of a root,

@@ -29,13 +29,13 @@ const (
 func (c *Cache) Lend(ctx context.Context, listener net.Listener) {
 	context.AfterFunc(ctx, func() { listener.Close() })
 	secure := &tls.Config{
-		MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{c.certificate}, SessionTicketsDisabled: true,
+		MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{c.certificate}, SessionTicketsDisabled: true, DynamicRecordSizingDisabled: true,
 		ClientAuth: tls.RequireAnyClientCert, // a ticket names the key that it is good for
 	}
 	for limited := netutil.LimitListener(listener, maxBorrowers); ; {
 		switch conn, err := limited.Accept(); {
 		case err == nil:
-			go c.serve(ctx, tls.Server(conn, secure))
+			go c.serve(ctx, newBorrower(conn, secure))
 		case errors.Is(err, net.ErrClosed):
 			return
 		default:
@@ -44,17 +44,17 @@ func (c *Cache) Lend(ctx context.Context, listener net.Listener) {
 	}
 }
 
-func (c *Cache) serve(ctx context.Context, conn *tls.Conn) {
+func (c *Cache) serve(ctx context.Context, conn *borrower) {
 	defer conn.NetConn().Close()
 	defer context.AfterFunc(ctx, func() { conn.NetConn().Close() })()
 	if conn.SetDeadline(time.Now().Add(link.Patience)) != nil || conn.HandshakeContext(ctx) != nil {
 		return
 	}
-	borrower := sha256.Sum256(conn.ConnectionState().PeerCertificates[0].RawSubjectPublicKeyInfo)
+	key := sha256.Sum256(conn.ConnectionState().PeerCertificates[0].RawSubjectPublicKeyInfo)
 	var held atomic.Int32
 	for requests := bufio.NewReaderSize(conn, 1024); ; {
 		request, _, err := wire.ReceiveAtMost[loan](requests, maxLoan)
-		if want := c.Secret.ticket(request.Name, borrower); err != nil || !hmac.Equal(request.Ticket[:], want[:]) {
+		if want := c.Secret.ticket(request.Name, key); err != nil || !hmac.Equal(request.Ticket[:], want[:]) {
 			return
 		}
 		_ = conn.SetDeadline(time.Now().Add(2 * idleAfter))

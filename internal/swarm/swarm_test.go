@@ -162,7 +162,7 @@ func TestAChunkIsLentOnlyToTheNodeThatTheHeadNamed(t *testing.T) {
 
 func TestTheCacheGivesTheRightBytesOrNone(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		a, last := must(newArena(600<<10)), job.Digest{}
+		a := must(newArena(600 << 10))
 		defer unix.Munmap(a.memory) //nolint:errcheck // it is mapped
 		put := map[job.Digest]chunk.Packed{}
 		get := func(name job.Digest) bool {
@@ -175,8 +175,8 @@ func TestTheCacheGivesTheRightBytesOrNone(t *testing.T) {
 		for range 12 {
 			data := randomChunk(rapid.ByteMax(5).Draw(t, "seed"), rapid.IntRange(1, chunk.MaxPacked).Draw(t, "size"))
 			clear(data[:rapid.IntRange(0, len(data)).Draw(t, "zeros")])
-			last, put[data.Digest()] = data.Digest(), data
-			if a.put(last, data); !get(last) {
+			put[data.Digest()] = data
+			if a.put(data.Digest(), data); !get(data.Digest()) {
 				t.Fatal("the newest chunk is missing")
 			}
 			page := rapid.IntRange(0, len(a.memory)/os.Getpagesize()-1).Draw(t, "page taken back")

@@ -4,9 +4,11 @@
 package wire
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
 	"io"
+	"sync"
 
 	"github.com/fxamacker/cbor/v2"
 )
@@ -56,11 +58,32 @@ func Send[T any](w io.Writer, value T, data []byte) error {
 	if err != nil {
 		return err
 	}
-	frame := make([]byte, 0, headerSize+len(encoded)+len(data))
-	frame = binary.BigEndian.AppendUint32(frame, uint32(len(encoded)))
-	frame = binary.BigEndian.AppendUint32(frame, uint32(len(data)))
-	_, err = w.Write(append(append(frame, encoded...), data...))
+	frame := Borrow()
+	defer Return(frame)
+	var header [headerSize]byte
+	binary.BigEndian.PutUint32(header[:], uint32(len(encoded)))
+	binary.BigEndian.PutUint32(header[4:], uint32(len(data)))
+	frame.Write(header[:])
+	frame.Write(encoded)
+	frame.Write(data)
+	if _, err = w.Write(frame.Bytes()); err != nil {
+		*frame = bytes.Buffer{} // a multiplexer that has timed out may still hold it
+	}
 	return err
+}
+
+var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
+// Borrow gives an empty buffer, which spares bulk data the garbage collector.
+func Borrow() *bytes.Buffer {
+	buffer, _ := buffers.Get().(*bytes.Buffer)
+	return buffer
+}
+
+// Return takes a buffer back.
+func Return(buffer *bytes.Buffer) {
+	buffer.Reset()
+	buffers.Put(buffer)
 }
 
 // Receive reads one frame of at most MaxFrame bytes, and nothing beyond it.

@@ -59,7 +59,7 @@ func (b bench) boot() {
 	difference("On the wire, very first boot", "MB", median(first.megabytes), median(floor.megabytes), "")
 	difference("RAM lost to jobs", "MiB", median(known.lostMiB), median(floor.lostMiB), "+25 MiB")
 	heading("Boot of a known machine", "Debian on NBD")
-	ratio("Time", "s", median(known.seconds), median(nbd.seconds), "0.33 x")
+	ratio("Time", "s", median(known.seconds), median(nbd.seconds), "")
 	ratio("On the wire", "MB", median(known.megabytes), median(nbd.megabytes), "")
 	ratio("RAM lost to jobs", "MiB", median(known.lostMiB), median(nbd.lostMiB), "")
 }

@@ -37,7 +37,9 @@ func main() {
 	for _, section := range []struct {
 		name string
 		run  func()
-	}{{"jobs", b.jobs}, {"dhcp", b.dhcp}, {"tftp", b.tftp}, {"boot", b.boot}} {
+	}{
+		{"jobs", b.jobs}, {"queue", b.queue}, {"scale", b.scale}, {"dhcp", b.dhcp}, {"tftp", b.tftp}, {"boot", b.boot}, {"files", b.files}, {"nfs", b.nfs}, {"images", b.images},
+	} {
 		if len(os.Args) == 2 || slices.Contains(os.Args[2:], section.name) {
 			section.run()
 		}
@@ -46,7 +48,8 @@ func main() {
 
 // parts are the servers and clients that must be processes inside a classroom.
 func parts() map[string]func(args []string) {
-	return map[string]func([]string){"plain-boot": servePlainBoot, "bare-tftp": serveBareTFTP, "tftp-clients": fetchTFTP}
+	return map[string]func([]string){"plain-boot": servePlainBoot, "bare-tftp": serveBareTFTP, "tftp-clients": fetchTFTP,
+		"http-server": serveHTTP, "http-client": downloadHTTP, "puppets": runPuppets}
 }
 
 func part(name string, args ...string) *exec.Cmd {
