@@ -99,6 +99,8 @@ type Request struct {
 	// Neighbour is filled in by the head, for the helper to hand out if the
 	// request is allowed.
 	Neighbour *chunk.Referral `cbor:"16,keyasint,omitempty"`
+	// Released are handles that were only read, and did not get a request of their own.
+	Released []Handle `cbor:"17,keyasint,omitempty"`
 }
 
 // ChunkName is what the chunk of a ReadChunk is known by in the room.

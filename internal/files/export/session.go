@@ -66,6 +66,9 @@ func (server *Server) Serve(stream io.ReadWriter, view View) {
 		if err != nil {
 			return
 		}
+		for _, handle := range request.Released {
+			s.release(handle)
+		}
 		s.reply = files.Reply{}
 		data, err = s.answer(&request, data)
 		if err != nil {

@@ -30,8 +30,9 @@ import (
 type Dial func(context.Context) (net.Conn, error)
 
 const (
-	maxNoted   = 20
-	retryPause = 100 * time.Millisecond
+	maxNoted    = 20
+	maxReleased = 16
+	retryPause  = 100 * time.Millisecond
 	// maxTries counts only streams that the head accepted and that then broke.
 	// A request that ends them all would otherwise hang its job.
 	maxTries = 50
@@ -59,6 +60,8 @@ type Client struct {
 	traffic atomic.Int64
 	limiter *rate.Limiter
 	locks   heldLocks
+	// released wait for the next request.
+	released chan files.Handle
 
 	noting          sync.Mutex
 	hidden, private []string
@@ -67,7 +70,7 @@ type Client struct {
 // NewClient makes a client that works until it is closed.
 func NewClient(dial Dial, cache *swarm.Cache) *Client {
 	ctx, cancel := context.WithCancelCause(context.Background())
-	c := &Client{ctx: ctx, cancel: cancel, dial: dial, cache: cache}
+	c := &Client{ctx: ctx, cancel: cancel, dial: dial, cache: cache, released: make(chan files.Handle, maxReleased)}
 	c.behind.changed.L = &c.behind.mu
 	return c
 }
@@ -184,6 +187,7 @@ func (c *Client) exchange(request files.Request, data []byte) (files.Reply, []by
 		c.serial++
 		request.Serial = c.serial
 	}
+	request.Released = c.takeReleased()
 	for range maxTries {
 		stream, err := c.connect()
 		if err != nil {
@@ -197,6 +201,17 @@ func (c *Client) exchange(request files.Request, data []byte) (files.Reply, []by
 		}
 	}
 	return files.Reply{Failure: uint32(syscall.EIO)}, nil
+}
+
+func (c *Client) takeReleased() (handles []files.Handle) {
+	for {
+		select {
+		case handle := <-c.released:
+			handles = append(handles, handle)
+		default:
+			return handles
+		}
+	}
 }
 
 func (c *Client) ask(request files.Request) files.Reply {

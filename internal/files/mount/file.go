@@ -154,6 +154,12 @@ func (n *node) Release(_ context.Context, f fs.FileHandle) syscall.Errno {
 	if request.Handle == 0 {
 		return 0
 	}
-	client.locks.release(request.Handle)
+	if !client.locks.release(request.Handle) && request.Flags&syscall.O_ACCMODE == syscall.O_RDONLY {
+		select {
+		case client.released <- request.Handle:
+			return 0
+		default:
+		}
+	}
 	return client.ask(files.Request{Op: files.Release, Handle: request.Handle}).Errno()
 }

@@ -46,10 +46,12 @@ func (h *heldLocks) record(r files.Request) {
 	}
 }
 
-func (h *heldLocks) release(handle files.Handle) {
+func (h *heldLocks) release(handle files.Handle) (held bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	before := len(h.requests)
 	h.requests = slices.DeleteFunc(h.requests, func(held files.Request) bool { return held.Handle == handle })
+	return len(h.requests) < before
 }
 
 // reclaim fails if someone else now has one of the locks: the job would go on
