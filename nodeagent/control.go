@@ -6,12 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
+	"runtime"
 	"time"
 
 	"github.com/hashicorp/yamux"
 
 	"nightgrid/internal/link"
 	"nightgrid/internal/wire"
+	"nightgrid/nodeagent/speed"
 	"nightgrid/nodeagent/system"
 )
 
@@ -115,10 +118,12 @@ func (n *node) listen(ctx context.Context, control net.Conn) error {
 func (n *node) talk(ctx context.Context, control net.Conn, heard <-chan error) error {
 	beats := time.NewTicker(link.Heartbeat)
 	defer beats.Stop()
+	gauge := speed.NewGauge(os.DirFS("/"))
 	for beat := true; ; {
 		message := link.FromNode{Reports: n.runner.reports(beat), Log: n.lines.take()}
 		if beat {
 			message.Beat = n.lease.clock()
+			message.Condition = link.Condition{Throttling: gauge.Throttling(time.Now()), Load: gauge.Load() / float64(runtime.NumCPU())}
 			n.alive()
 		}
 		if err := wire.Send(control, message, nil); err != nil {

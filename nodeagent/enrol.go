@@ -22,6 +22,7 @@ const redialPause = 250 * time.Millisecond
 type identity struct {
 	name        job.NodeName
 	certificate tls.Certificate
+	unmeasured  bool // the head wants its speed
 }
 
 // enrol trades the token for a certificate, trying until ctx ends.
@@ -40,7 +41,7 @@ func enrol(ctx context.Context, token link.Token, name job.NodeName) (identity, 
 	for {
 		answer, err := offer(ctx, token, enrolment)
 		if err == nil {
-			return identity{answer.Name, tls.Certificate{Certificate: [][]byte{answer.Certificate}, PrivateKey: key}}, nil
+			return identity{answer.Name, tls.Certificate{Certificate: [][]byte{answer.Certificate}, PrivateKey: key}, answer.Measure}, nil
 		}
 		if refused(err) {
 			return identity{}, err

@@ -19,6 +19,7 @@ import (
 	"nightgrid/internal/wire"
 	"nightgrid/nodeagent/cgroup"
 	"nightgrid/nodeagent/sandbox"
+	"nightgrid/nodeagent/speed"
 	"nightgrid/nodeagent/system"
 )
 
@@ -107,6 +108,9 @@ func (n *node) run(ctx context.Context) error {
 		return err
 	}
 	found()
+	if n.identity.unmeasured {
+		n.hardware.Flops = speed.Measure()
+	}
 	if n.cache, err = swarm.NewCache(n.hardware.Memory/2, n.identity.certificate, n.log); err != nil {
 		return err
 	}

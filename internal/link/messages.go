@@ -43,6 +43,7 @@ type Answer struct {
 	Refusal     string       `cbor:"1,keyasint,omitempty"`
 	Name        job.NodeName `cbor:"2,keyasint,omitempty"`
 	Certificate []byte       `cbor:"3,keyasint,omitempty"`
+	Measure     bool         `cbor:"4,keyasint,omitempty"` // the head does not know the machine's speed
 }
 
 // Purpose is what a stream carries.
@@ -83,6 +84,7 @@ type Hardware struct {
 	Lockdown bool           `cbor:"10,keyasint,omitempty"` // as under Secure Boot
 	Watchdog bool           `cbor:"11,keyasint,omitempty"`
 	Wakes    bool           `cbor:"12,keyasint,omitempty"` // Wake-on-LAN is armed
+	Flops    float64        `cbor:"13,keyasint,omitempty"` // of one CPU; zero if it was not asked to measure
 }
 
 // Hello opens the control stream.
@@ -127,10 +129,17 @@ type Report struct {
 
 // FromNode is any message after Hello.
 type FromNode struct {
-	Beat    time.Duration `cbor:"1,keyasint,omitempty"` // the node's monotonic clock
-	Reports []Report      `cbor:"2,keyasint,omitempty"`
-	Log     []string      `cbor:"3,keyasint,omitempty"`
-	Leaving *Farewell     `cbor:"4,keyasint,omitempty"`
+	Beat      time.Duration `cbor:"1,keyasint,omitempty"` // the node's monotonic clock
+	Reports   []Report      `cbor:"2,keyasint,omitempty"`
+	Log       []string      `cbor:"3,keyasint,omitempty"`
+	Leaving   *Farewell     `cbor:"4,keyasint,omitempty"`
+	Condition Condition     `cbor:"5,keyasint,omitzero"` // with each Beat
+}
+
+// Condition is what holds a node back.
+type Condition struct {
+	Throttling float64 `cbor:"1,keyasint,omitempty"` // the share of its speed that is lost
+	Load       float64 `cbor:"2,keyasint,omitempty"` // runnable processes for each CPU
 }
 
 // Assignment is an attempt to run.
