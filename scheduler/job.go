@@ -1,7 +1,6 @@
 package scheduler
 
 import (
-	"iter"
 	"maps"
 	"slices"
 	"time"
@@ -24,9 +23,20 @@ type Job struct {
 	Tasks     map[int]*Task `cbor:"6,keyasint,omitempty"`
 	Cancelled bool          `cbor:"7,keyasint,omitempty"` // covers the tasks not in Tasks
 	Summary   Summary       `cbor:"8,keyasint,omitzero"`
+	// Workflow comes with an Array that numbers its steps from 1.
+	Workflow job.Workflow `cbor:"9,keyasint,omitempty"`
+	// Awaits is the dependencies that have not been met.
+	Awaits []job.Dependency `cbor:"10,keyasint,omitempty"`
+	// OnHold keeps its pending tasks from starting.
+	OnHold bool `cbor:"11,keyasint,omitempty"`
+	// Reason says why the scheduler has cancelled it or put it on hold.
+	Reason string `cbor:"12,keyasint,omitempty"`
 
-	next  int   // every position below this one is in Tasks
-	again []int // stored tasks that are pending, in rising order
+	next int // every position below this one is in Tasks
+	profile
+	flow *flow
+	// taskAwaited is true if another job may depend on a single task of it.
+	taskAwaited bool
 }
 
 // Summary totals the stored tasks, so that a listing never walks them.
@@ -38,6 +48,9 @@ type Summary struct {
 	CPUTime    time.Duration     `cbor:"5,keyasint,omitempty"`
 	PeakMemory quantity.Bytes    `cbor:"6,keyasint,omitempty"`
 	Retried    bool              `cbor:"7,keyasint,omitempty"`
+	// Crashes counts the times since its last release that nodes have died under it, and Crashed is the last.
+	Crashes int     `cbor:"8,keyasint,omitempty"`
+	Crashed float64 `cbor:"9,keyasint,omitempty"`
 }
 
 // Task is one task's latest attempt.
@@ -53,8 +66,33 @@ type Task struct {
 	Started  time.Time      `cbor:"7,keyasint,omitzero"`
 	Ended    time.Time      `cbor:"8,keyasint,omitzero"`
 	Stopping bool           `cbor:"9,keyasint,omitempty"` // cancelled, and its node has not yet confirmed
-	// Outlasts is the least that it takes, learnt by being evicted.
+	// Outlasts is the least that it takes on the reference machine, learnt by being evicted.
 	Outlasts time.Duration `cbor:"10,keyasint,omitempty"`
+	// Grant is what the attempt holds, for as long as it runs.
+	Grant *Start  `cbor:"11,keyasint,omitempty"`
+	Speed float32 `cbor:"12,keyasint,omitempty"` // of its node, at its start
+	// Failures and Crashes count from the owner's last retry.
+	Failures int16 `cbor:"13,keyasint,omitempty"`
+	Crashes  int16 `cbor:"14,keyasint,omitempty"` // of its node
+	Moving   bool  `cbor:"15,keyasint,omitempty"` // stopped to run elsewhere, and its node has not yet confirmed
+	Moved    bool  `cbor:"16,keyasint,omitempty"` // which happens once at most
+	Shuns    bool  `cbor:"17,keyasint,omitempty"` // the next attempt is better off on another node
+}
+
+// NewWorkflow makes the job that runs steps, of which there must be some.
+func NewWorkflow(spec *job.Spec, steps job.Workflow) *Job {
+	return &Job{Spec: spec, Workflow: steps, Array: job.Array{Spans: []job.Span{{First: 1, Count: len(steps), Step: 1}}}}
+}
+
+// SpecOf is what one task asks for.
+func (j *Job) SpecOf(number int) *job.Spec {
+	switch {
+	case j.flow != nil:
+		return j.flow.steps[number-1].spec
+	case j.Workflow != nil:
+		return j.Spec.ForStep(&j.Workflow[number-1])
+	}
+	return j.Spec
 }
 
 // Task gives the record of any task of the job, stored or not.
@@ -63,19 +101,37 @@ func (j *Job) Task(number int) Task {
 		return *task
 	}
 	if j.Cancelled {
-		return Task{Outcome: cancelled()}
+		return Task{Outcome: cancelled(j.Reason)}
 	}
 	return Task{Outcome: job.Outcome{State: job.Pending}}
 }
 
-func cancelled() job.Outcome {
-	return job.Outcome{State: job.Cancelled, ExitCode: job.ExitCancelled}
+func cancelled(reason string) job.Outcome {
+	return job.Outcome{State: job.Cancelled, ExitCode: job.ExitCancelled, Reason: reason}
+}
+
+func (j *Job) stateOf(number int) job.State {
+	switch task := j.Tasks[number]; {
+	case task != nil:
+		return task.State
+	case j.Cancelled:
+		return job.Cancelled
+	}
+	return job.Pending
+}
+
+// StateOf is the state of the job, or of the one task that ref names.
+func (j *Job) StateOf(ref job.Ref) job.State {
+	if ref.Task != nil {
+		return j.stateOf(*ref.Task)
+	}
+	return j.State()
 }
 
 // Count gives the number of tasks in a state.
 func (j *Job) Count(state job.State) int {
 	count := j.Summary.States[state]
-	if state == j.Task(-1).State {
+	if state == j.stateOf(unstored) {
 		count += j.Array.Len() - len(j.Tasks)
 	}
 	return count
@@ -99,7 +155,7 @@ func (j *Job) State() job.State {
 // Retryable counts the tasks that a retry would run again.
 func (j *Job) Retryable(ref job.Ref) int {
 	if ref.Task != nil {
-		if retryable(j.Task(*ref.Task).State) {
+		if retryable(j.stateOf(*ref.Task)) {
 			return 1
 		}
 		return 0
@@ -111,10 +167,10 @@ func retryable(state job.State) bool {
 	return state == job.Held || state.Final() && state != job.Completed
 }
 
-// Clone copies everything but the Spec, which never changes.
+// Clone copies all that is stored and can change.
 func (j *Job) Clone() *Job {
 	clone := *j
-	clone.again = slices.Clone(j.again)
+	clone.flow, clone.Awaits = nil, slices.Clone(j.Awaits)
 	clone.Summary.States = maps.Clone(j.Summary.States)
 	clone.Tasks = maps.Clone(j.Tasks)
 	for number, task := range clone.Tasks {
@@ -123,24 +179,8 @@ func (j *Job) Clone() *Job {
 	return &clone
 }
 
-// pending yields the tasks that wait, reruns first.
-func (j *Job) pending() iter.Seq[int] {
-	return func(yield func(int) bool) {
-		for _, number := range j.again {
-			if !yield(number) {
-				return
-			}
-		}
-		for position := j.next; position < j.Array.Len() && !j.Cancelled; position++ {
-			if number := j.Array.At(position); j.Tasks[number] == nil && !yield(number) {
-				return
-			}
-		}
-	}
-}
-
-// move stores a task in a new state, and keeps the totals in step.
-func (j *Job) move(number int, outcome job.Outcome) *Task {
+// store puts a task in a new state, and keeps the totals in step.
+func (j *Job) store(number int, outcome job.Outcome) *Task {
 	task := j.Tasks[number]
 	if task == nil {
 		if j.Tasks == nil {
@@ -154,15 +194,6 @@ func (j *Job) move(number int, outcome job.Outcome) *Task {
 	}
 	j.Summary.States[outcome.State]++
 	task.Outcome = outcome
-
-	switch at, listed := slices.BinarySearch(j.again, number); {
-	case outcome.State == job.Pending && !listed:
-		j.again = slices.Insert(j.again, at, number)
-	case outcome.State != job.Pending && listed && at == 0:
-		j.again = j.again[1:] // the usual case, in constant time
-	case outcome.State != job.Pending && listed:
-		j.again = slices.Delete(j.again, at, at+1)
-	}
 	return task
 }
 

@@ -5,33 +5,76 @@ import (
 	"time"
 
 	"nightgrid/internal/job"
+	"nightgrid/internal/quantity"
 )
 
-// Judge decides what follows from the outcome of a current attempt, given the
-// nodes that take work now.
-func (q *Queue) Judge(attempt job.Attempt, outcome job.Outcome, nodes []Node) End {
-	j := q.jobs[attempt.Job]
-	task := j.Tasks[attempt.Task]
+// A task is stopped when this many nodes have died under it, and an array when
+// that has happened this many times, and fewer of its tasks have completed.
+const (
+	maxTaskCrashes  = 3
+	maxArrayCrashes = 5
+)
+
+// Judge decides what follows from the outcome of a current attempt.
+func (p *Planner) Judge(attempt job.Attempt, outcome job.Outcome) End {
+	j := p.queue.jobs[attempt.Job]
+	task, spec := j.Tasks[attempt.Task], j.SpecOf(attempt.Task)
 	end := End{Attempt: attempt, Outcome: outcome}
 	switch {
 	case outcome.State == job.Completed:
 		// It finished before a cancellation could reach it.
 	case task.Stopping:
 		end.Outcome.State, end.Outcome.ExitCode, end.Outcome.Reason = job.Cancelled, job.ExitCancelled, ""
-	case outcome.State == job.OutOfMemory && j.Spec.Memory == 0:
-		if end.Needs = min(2*task.Memory, largestMemory(nodes, j.Spec)); end.Needs > task.Memory {
+	case task.Moving && outcome.State == job.Cancelled:
+		end.again("a faster node could finish it sooner")
+	case outcome.State == job.OutOfMemory && spec.Memory == 0 && !isDivided(spec):
+		if end.Needs = min(2*task.Memory, p.largestMemory(spec)); end.Needs > task.Memory {
 			end.again(fmt.Sprintf("it ran out of memory at %v and gets %v", task.Memory, end.Needs))
 		}
+	case outcome.State == job.Failed:
+		if end.Failed = true; int(task.Failures) < spec.Retries {
+			end.again(fmt.Sprintf("it failed on %s with exit code %d", task.Node, outcome.ExitCode))
+		}
 	case outcome.State != job.Held && !outcome.State.Final():
-		if end.again(outcome.Reason); j.Spec.Time == 0 && outcome.EvictedAfter > 0 {
+		if end.again(outcome.Reason); spec.Time == 0 && outcome.EvictedAfter > 0 {
 			// A window that is no longer would only throw the work away again.
-			end.Outlasts = outcome.EvictedAfter + time.Minute
+			end.Outlasts = span((outcome.EvictedAfter + time.Minute).Seconds() * min(1, task.Grant.Speed))
 		}
 	}
 	return end
 }
 
+// JudgeCrash is Judge for an attempt whose node has died, perhaps because of it.
+// There may be a hold on the rest of its job, to follow the end.
+func (p *Planner) JudgeCrash(attempt job.Attempt, why string, now time.Time) (end End, hold *Change) {
+	j, end := p.queue.jobs[attempt.Job], p.Judge(attempt, job.Outcome{State: job.Lost, Reason: why})
+	if end.Crashed = end.Outcome.State == job.Pending; !end.Crashed {
+		return end, hold
+	}
+	if j.Tasks[attempt.Task].Crashes+1 >= maxTaskCrashes {
+		end.Outcome.State = job.Held
+		end.Outcome.Reason = fmt.Sprintf("%d nodes have died while it ran; if it is not the cause, run `nightgrid retry %d`", maxTaskCrashes, j.ID)
+	}
+	if crashes := j.Summary.Crashes + 1; crashes >= maxArrayCrashes && crashes > j.Count(job.Completed) && !j.OnHold && j.isNewCrash(now) {
+		hold = &Change{Hold: j.ID, Reason: "nodes keep dying while its tasks run"}
+	}
+	return end, hold
+}
+
+// isNewCrash is false for nodes that die together, as in a power cut.
+func (j *Job) isNewCrash(now time.Time) bool { return seconds(now) > j.Summary.Crashed+minute }
+
 func (e *End) again(why string) {
 	e.Outcome.State, e.Outcome.ExitCode = job.Pending, 0
 	e.Outcome.Reason = fmt.Sprintf("attempt %d ended because %s", e.Attempt.Number, why)
+}
+
+// largestMemory is the most that the job could get on any node that takes work.
+func (p *Planner) largestMemory(spec *job.Spec) (largest quantity.Bytes) {
+	for _, h := range p.hosts {
+		if h.Memory > largest && h.refusal(spec) == "" {
+			largest = h.Memory
+		}
+	}
+	return largest
 }

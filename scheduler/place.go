@@ -2,8 +2,6 @@ package scheduler
 
 import (
 	"cmp"
-	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -11,173 +9,372 @@ import (
 	"nightgrid/internal/quantity"
 )
 
-// Node is a machine and its whole size.
-type Node struct {
-	Name job.NodeName
-	Resources
-	Room  job.RoomName
-	Arch  job.Arch
-	Lacks []job.Image // that it cannot run
-	// Left is how long a job may run before the room is needed. Zero is no limit.
-	Left time.Duration
-}
-
-func (n Node) suits(spec *job.Spec) bool {
-	return spec.CPUs <= n.CPUs && spec.Memory+spec.Scratch <= n.Memory && n.isOfKind(spec) && n.lasts(spec.Time)
-}
-
-func (n Node) isOfKind(spec *job.Spec) bool {
-	_, built := spec.Builds[n.Arch]
-	return (spec.Room == "" || spec.Room == n.Room) && (built || spec.Builds == nil) && !slices.Contains(n.Lacks, spec.Image)
-}
-
-func (n Node) lasts(span time.Duration) bool { return n.Left == 0 || span <= n.Left }
-
-// vacancy is what is left of a node during one round of placement.
-type vacancy struct {
-	Node
-	free     Resources
-	reserved bool
-}
-
-// round is one pass over the waiting jobs.
+// round is one pass over the waiting tasks.
 type round struct {
-	nodes     []Node
-	vacancies []vacancy
-	asleep    []Node
-	starts    []Start
-	woken     []job.NodeName
+	*Planner
+	users map[*user]standing
+	// used and shares are those of all users, and cpus are the site's.
+	used, shares float64
+	cpus         int
+	now          float64
+	do           func(Change)
+	thorough     bool
+	// effort and reservations are what is left for looking ahead.
+	effort, reservations int
+	revisit              float64
 }
 
-// Place chooses the attempts to start on the nodes that take work now.
-//
-// Jobs are served in the order they came. The first one that must wait keeps
-// younger jobs off one node that suits it, so it cannot starve, and the other
-// nodes stay in use.
-func (q *Queue) Place(nodes []Node) []Start { return q.fill(nodes, nil, q.waiting).starts }
-
-// Wake chooses as few of the sleeping nodes, in their order, as give the
-// waiting jobs room. Nodes that are on their way count as awake.
-func (q *Queue) Wake(awake, asleep []Node) []job.NodeName {
-	const lookAhead = 10_000
-	return q.fill(awake, slices.Clone(asleep), q.waiting[:min(len(q.waiting), lookAhead)]).woken
+func (p *Planner) newRound(now time.Time, do func(Change)) *round {
+	const effort, reservations = 16_384, 8
+	p.rounds++
+	return &round{Planner: p, users: map[*user]standing{}, now: seconds(now), do: do, effort: effort, reservations: reservations, revisit: never()}
 }
 
-func (q *Queue) fill(nodes, asleep []Node, waiting []job.ID) *round {
-	r := &round{nodes: slices.Concat(nodes, asleep), vacancies: make([]vacancy, len(nodes)), asleep: asleep}
-	for i, node := range nodes {
-		used := q.Used(node.Name)
-		r.vacancies[i] = vacancy{Node: node, free: Resources{node.CPUs - used.CPUs, node.Memory - used.Memory}}
+// Decide starts, moves and abandons what it should. do must apply each change to
+// the queue before it returns. Decide is to be called after other changes, and
+// at the time that it returns, unless that is zero.
+func (p *Planner) Decide(now time.Time, do func(Change)) (again time.Time) {
+	p.queue.abandon(do)
+	r := p.newRound(now, do)
+	if p.free > 0 && p.queue.HasPending() {
+		r.rankUsers()
+		r.order()
+		r.serveInTurn()
+	} else {
+		r.park()
 	}
-	for _, id := range waiting {
-		if len(r.asleep) == 0 && !slices.ContainsFunc(r.vacancies, func(v vacancy) bool { return !v.reserved && v.free.CPUs > 0 }) {
-			break
-		}
-		r.place(q.jobs[id])
+	r.moveStraggler()
+	if p.freed = p.freed[:0]; p.partial && p.free > 0 && p.queue.HasPending() {
+		r.revisit = min(r.revisit, p.due)
 	}
-	return r
+	if r.revisit == never() {
+		return time.Time{}
+	}
+	return instant(r.revisit)
 }
 
-func (r *round) place(j *Job) {
-	running, largest := j.Count(job.Running), largestMemory(r.nodes, j.Spec)
-	for number := range j.pending() {
-		if j.Array.Limit > 0 && running >= j.Array.Limit {
-			return
+// want is a task that looks for a node.
+type want struct {
+	job    *Job
+	number int
+	spec   *job.Spec
+	profile
+	needs quantity.Bytes
+	shuns job.NodeName
+	// lasts is the window that it needs and run its prediction, on the reference machine.
+	waited, lasts, run float64
+	sure, overdue      bool
+	runOn              map[string]time.Duration
+	// rate is its traffic in a second on the reference machine, and fetch what it reads besides on a cold node.
+	rate, fetch quantity.Bytes
+	// inputs is when its predecessors' results can be on any node but
+	// source, and inputsAtSource when they can be there.
+	inputs, inputsAtSource float64
+	source                 job.NodeName
+}
+
+func (r *round) want(j *Job, number int) *want {
+	w := &want{job: j, number: number, spec: j.SpecOf(number), profile: j.profileOf(number)}
+	w.lasts = w.spec.Time.Seconds()
+	w.run, w.sure = r.queue.past.predict(w.spec, w.kind)
+	if task := j.Tasks[number]; task != nil {
+		if w.lasts, w.run = max(w.lasts, task.Outlasts.Seconds()), max(w.run, task.Outlasts.Seconds()); task.Shuns {
+			w.shuns = task.Node
 		}
-		task := j.Task(number)
-		task.Needs = min(task.Needs, largest)
-		best, memory, fits := r.choose(j.Spec, task)
-		if !fits && r.wake(j.Spec, task) {
-			best, memory, fits = r.choose(j.Spec, task)
-		}
-		switch {
-		case fits:
-			best.free.CPUs -= j.Spec.CPUs
-			best.free.Memory -= memory
-			running++
-			r.starts = append(r.starts, Start{job.Attempt{Job: j.ID, Task: number, Number: task.Attempts + 1}, best.Name, memory})
-		case best != nil:
-			best.reserved = true
-			return
-		case task.Outlasts == 0: // or else the array's other tasks may still fit
-			return
+		if task.Needs > 0 {
+			w.needs = min(task.Needs, r.largestMemory(w.spec))
 		}
 	}
-}
-
-func (n Node) takes(spec *job.Spec, task Task) bool {
-	return n.suits(spec) && task.Needs <= n.Memory && n.lasts(task.Outlasts)
-}
-
-func (r *round) wake(spec *job.Spec, task Task) bool {
-	at := slices.IndexFunc(r.asleep, func(n Node) bool { return n.takes(spec, task) })
-	if at >= 0 {
-		node := r.asleep[at]
-		r.vacancies, r.woken = append(r.vacancies, vacancy{Node: node, free: node.Resources}), append(r.woken, node.Name)
-		r.asleep = slices.Delete(r.asleep, at, at+1)
+	if r.can(IOAwareness) {
+		record := r.queue.past.record(w.kind)
+		w.rate, w.fetch = cmp.Or(w.spec.IO, record.Rate), max(0, record.Cold-record.Warm)
 	}
-	return at >= 0
+	if j.flow != nil {
+		w.runOn = j.Workflow[number-1].EstimateOn
+		w.awaitInputs()
+	}
+	return w
 }
 
-// choose prefers a node where the task fits now, then the emptiest, so that
-// jobs share a node's caches and network only when they must.
-func (r *round) choose(spec *job.Spec, task Task) (best *vacancy, memory quantity.Bytes, fits bool) {
-	for i := range r.vacancies {
-		v := &r.vacancies[i]
-		if v.reserved || !v.takes(spec, task) {
+func (r *round) can(ability Ability) bool { return r.policy.Without&ability == 0 }
+
+func (w *want) awaitInputs() {
+	for _, edge := range w.job.Workflow[w.number-1].After {
+		from := w.job.Tasks[edge.From+1]
+		if from == nil || edge.Transfer == 0 {
 			continue
 		}
-		grant := spec.Memory + spec.Scratch
-		if spec.Memory == 0 {
-			grant = max(task.Needs, min(v.Memory, v.Memory/quantity.Bytes(v.CPUs)*quantity.Bytes(spec.CPUs)+spec.Scratch))
-		}
-		fitsHere := spec.CPUs <= v.free.CPUs && grant <= v.free.Memory
-		if best == nil || fitsHere && !fits || fitsHere == fits && v.free.CPUs > best.free.CPUs {
-			best, memory, fits = v, grant, fitsHere
+		switch arrives := seconds(from.Ended) + edge.Transfer.Seconds(); {
+		case from.Node == w.source:
+			w.inputs = max(w.inputs, arrives)
+		case arrives > w.inputs:
+			w.inputs, w.inputsAtSource, w.source = arrives, w.inputs, from.Node
+		default:
+			w.inputsAtSource = max(w.inputsAtSource, arrives)
 		}
 	}
-	return best, memory, fits
 }
 
-// largestMemory is the most that the job could get on any of the nodes.
-func largestMemory(nodes []Node, spec *job.Spec) (largest quantity.Bytes) {
-	for _, node := range nodes {
-		if node.suits(spec) {
-			largest = max(largest, node.Memory)
+// RunTimeOn looks a node up in a step's own estimates.
+func RunTimeOn(estimates map[string]time.Duration, n *Node) (time.Duration, bool) {
+	if len(estimates) == 0 {
+		return 0, false
+	}
+	if estimate, found := estimates[string(n.Name)]; found {
+		return estimate, true
+	}
+	for _, feature := range n.Features {
+		if estimate, found := estimates[string(feature)]; found {
+			return estimate, true
 		}
 	}
-	return largest
+	estimate, found := estimates[string(n.Room)]
+	return estimate, found
 }
 
-// Feasible explains why none of the nodes could ever run the job. With no
-// nodes there is nothing to judge by, and every job is feasible.
-func Feasible(spec *job.Spec, nodes []Node) error {
-	if len(nodes) == 0 || largestMemory(nodes, spec) > 0 {
-		return nil
+// finish predicts the task's end, were it to start on a host at some time.
+func (w *want) finish(h *host, start float64) float64 {
+	inputs := w.inputs
+	if h.Name == w.source {
+		inputs = w.inputsAtSource
 	}
-	if !slices.ContainsFunc(nodes, func(n Node) bool { return spec.Room == "" || spec.Room == n.Room }) {
-		return fmt.Errorf("no node is in the room %s; see `nightgrid nodes`, or leave out --room", spec.Room)
+	return max(start, inputs) + w.takes(h)
+}
+
+func (w *want) takes(h *host) float64 {
+	takes := w.run / h.Speed
+	if estimate, found := RunTimeOn(w.runOn, &h.Node); found {
+		takes = estimate.Seconds()
 	}
-	if nodes = slices.DeleteFunc(slices.Clone(nodes), func(n Node) bool { return !n.isOfKind(spec) }); len(nodes) == 0 {
-		if spec.Builds != nil {
-			return fmt.Errorf("the image %s is for %v, and no node is; add it for their architecture too, with `nightgrid image add`", spec.Image, slices.Sorted(maps.Keys(spec.Builds)))
+	if bandwidth := h.hall.bandwidth; bandwidth > 0 && w.fetch > bandwidth && !h.isWarm(w.data) {
+		takes += float64(w.fetch) / float64(bandwidth)
+	}
+	return takes
+}
+
+// handicap makes a host the last resort if the task has failed there, or would be evicted.
+func (w *want) handicap(h *host, finish, closes float64) float64 {
+	if h.Name == w.shuns || w.sure && finish > closes {
+		return 7 * day
+	}
+	return 0
+}
+
+// followsSpeed is true if the fastest host is the best.
+func (w *want) followsSpeed() bool { return w.runOn == nil && w.inputs == 0 && w.fetch == 0 }
+
+// ioOn is the part of a room's bandwidth that the task counts for at some speed.
+// One task alone always fits, and light use that was only learnt is not counted.
+func (w *want) ioOn(hall *hall, speed float64) quantity.Bytes {
+	switch {
+	case w.spec.IO > 0:
+		return min(w.rate, hall.bandwidth)
+	case w.rate < hall.bandwidth/50:
+		return 0
+	}
+	return min(quantity.Bytes(float64(w.rate)*speed), hall.bandwidth)
+}
+
+// offer is a way to start a task now. With no host, there is none.
+type offer struct {
+	host   *host
+	shares []Share // if it is divided
+	memory quantity.Bytes
+	speed  float64
+	// finish is its predicted end, and limit its latest. The lowest cost is the best.
+	finish, limit, cost float64
+	sure                bool
+}
+
+func (o offer) beats(other offer) bool {
+	// The emptiest, so that jobs share a node's caches and network only when they must.
+	return o.host != nil && (other.host == nil || o.cost < other.cost || o.cost == other.cost && o.host.free.CPUs > other.host.free.CPUs)
+}
+
+// serve starts a lane's first task, or books one for later. It is false if
+// nothing more comes of the lane in this round.
+func (r *round) serve(c *claim) bool {
+	j, number := c.first()
+	if cpus := j.SpecOf(number).CPUs; r.users[c.user].reached(j, 0, cpus, c.user) != "" || cpus > r.free && r.reservations == 0 {
+		return false
+	}
+	w := r.want(j, number)
+	w.overdue, w.waited = c.urgency == overdue, c.wait
+	if planned := r.plannedHost(w); planned != nil {
+		o, _ := r.offerOn(planned, w)
+		return r.start(c, w, o)
+	}
+	var best offer
+	if !r.thorough && c.blockedIn == r.rounds-1 && w.rate == 0 && !isDivided(w.spec) {
+		best = r.bestOf(r.freed, w, best) // no other has changed
+	} else {
+		best = r.best(w)
+	}
+	switch {
+	case best.host == nil:
+		c.blockedIn = r.rounds
+		r.reserve(c, w)
+		return false
+	case isDivided(w.spec):
+		return !r.awaitFasterRoom(w, best) && r.start(c, w, best)
+	}
+	return !r.awaitFasterHosts(c, w, best) && r.start(c, w, best)
+}
+
+// reached names the limit that keeps a job from starting one more task, besides some planned ones.
+func (limits Limits) reached(j *Job, planned, cpus int, u *user) limit {
+	switch {
+	case j.Array.Limit > 0 && j.Count(job.Running)+planned >= j.Array.Limit:
+		return arrayLimit
+	case limits.CPUs > 0 && u.cpus+cpus > limits.CPUs:
+		return cpuLimit
+	case limits.Running > 0 && u.tasks >= limits.Running:
+		return runningLimit
+	}
+	return ""
+}
+
+type limit string
+
+const (
+	arrayLimit   limit = "as many of its tasks run as its array allows"
+	cpuLimit     limit = "its owner's jobs use as many CPUs as the site allows"
+	runningLimit limit = "its owner runs as many jobs as the site allows"
+)
+
+func (r *round) best(w *want) (best offer) {
+	for _, hall := range r.halls {
+		switch {
+		case hall.free < w.spec.CPUs || w.spec.Room != "" && w.spec.Room != hall.name || !r.hasBandwidth(hall.hosts[len(hall.hosts)-1], w):
+		case best.host != nil && !r.can(RoomChoice):
+		case !isDivided(w.spec):
+			best = r.bestOf(hall.hosts, w, best)
+		default:
+			if o := r.divide(hall, w); o.host != nil && (best.host == nil || o.cost < best.cost) {
+				best = o
+			}
 		}
-		return fmt.Errorf("no node can run the image %s; nodes of another architecture than the head's need --image debian", cmp.Or(spec.Image, job.HostImage))
 	}
-	untimed := *spec
-	untimed.Time = 0
-	var longest time.Duration
-	for _, node := range nodes {
-		if node.suits(&untimed) {
-			longest = max(longest, node.Left)
+	return best
+}
+
+func (r *round) hasBandwidth(h *host, w *want) bool {
+	io := w.ioOn(h.hall, h.Speed)
+	return io == 0 || h.hall.io+io <= h.hall.bandwidth && h.hall.ioHeldIn != r.rounds
+}
+
+func (r *round) bestOf(hosts []*host, w *want, best offer) offer {
+	bySpeed := w.followsSpeed() && r.policy.Weights == Weights{}
+	for _, h := range hosts {
+		if h.free.CPUs < w.spec.CPUs {
+			continue
+		}
+		if rival := best.host; bySpeed && rival != nil && best.cost == best.finish && (h.Speed < rival.Speed || h.Speed == rival.Speed && h.free.CPUs <= rival.free.CPUs) {
+			continue
+		}
+		if o, _ := r.offerOn(h, w); o.beats(best) {
+			best = o
 		}
 	}
-	if longest > 0 {
-		return fmt.Errorf("no room is free for %v in one go: the most is %v; ask for less with --time, or split the job", spec.Time, longest.Truncate(time.Second))
+	return best
+}
+
+// admits goes by all but what is running. It gives the end of the present window.
+func (r *round) admits(h *host, w *want) (closes float64, refusal Refusal) {
+	if refusal = h.refusal(w.spec); refusal != "" {
+		return 0, refusal
 	}
-	if memory := largestMemory(nodes, &job.Spec{CPUs: spec.CPUs, Image: spec.Image, Builds: spec.Builds}); memory > 0 {
-		return fmt.Errorf("no node has %v of memory for a job with --cpus %d: the most is %v; ask for less with --mem", spec.Memory+spec.Scratch, spec.CPUs, memory)
+	switch opens, closes := h.opens(r.now, h.stretch(w.lasts)); {
+	case w.needs > h.Memory:
+		return 0, LittleMemory
+	case opens == never():
+		return 0, TooShort
+	case opens > r.now:
+		return 0, NeededSoon
+	default:
+		return closes, ""
 	}
-	most := slices.MaxFunc(nodes, func(a, b Node) int { return a.CPUs - b.CPUs })
-	return fmt.Errorf("no node has %d CPUs: the most is %d; ask for fewer with --cpus", spec.CPUs, most.CPUs)
+}
+
+func (w *want) limitOn(h *host) float64 { return h.stretch(cmp.Or(w.spec.Time.Seconds(), never())) }
+
+func (r *round) offerOn(h *host, w *want) (offer, Refusal) {
+	closes, refusal := r.admits(h, w)
+	if refusal != "" {
+		return offer{}, refusal
+	}
+	o := offer{host: h, memory: h.memoryFor(w.spec, w.spec.CPUs, w.needs), speed: h.Speed, finish: w.finish(h, r.now), limit: r.now + w.limitOn(h), sure: w.sure}
+	switch need := (Resources{w.spec.CPUs, o.memory}); {
+	case h.free.CPUs < need.CPUs:
+		return offer{}, BusyCPUs
+	case h.free.Memory < need.Memory:
+		return offer{}, BusyMemory
+	case !r.hasBandwidth(h, w):
+		return offer{}, BusyNetwork
+	case !r.allows(&h.hold, o, need) || !r.allows(&h.hall.hold, o, Resources{CPUs: need.CPUs}):
+		return offer{}, Reserved
+	}
+	o.cost = o.finish
+	if weights := r.policy.Weights; weights != (Weights{}) {
+		o.cost = -(weights.Speed*h.Speed + weights.FreeCPUs*float64(h.free.CPUs) + weights.FreeMemory*float64(h.free.Memory)/float64(quantity.GiB) +
+			weights.Load*h.Load + weights.Jobs*float64(len(h.runs)) + weights.Priority*h.Priority)
+	}
+	o.cost += w.handicap(h, o.finish, closes)
+	return o, ""
+}
+
+// divide takes a room's free CPUs, fastest first. The slowest of them sets the pace.
+func (r *round) divide(hall *hall, w *want) (o offer) {
+	missing, slowest, closes := w.spec.CPUs, hall.hosts[0], never()
+	if !r.allows(&hall.hold, offer{finish: w.finish(slowest, r.now), limit: r.now + w.limitOn(slowest)}, Resources{CPUs: missing}) {
+		return offer{}
+	}
+	for _, h := range hall.hosts {
+		cpus := min(missing, h.cpusFor(w.spec, h.free))
+		if cpus == 0 || h.hold.round == r.rounds {
+			continue
+		}
+		if end, refusal := r.admits(h, w); refusal == "" {
+			share := Share{h.Name, Resources{cpus, h.memoryFor(w.spec, cpus, 0)}}
+			o.host, o.shares, o.memory = cmp.Or(o.host, h), append(o.shares, share), o.memory+share.Memory
+			missing, slowest, closes = missing-cpus, h, min(closes, end)
+		}
+	}
+	if missing > 0 || !r.hasBandwidth(slowest, w) {
+		return offer{}
+	}
+	network := NetworkCost(len(o.shares), hall.bandwidth)
+	o.speed, o.finish, o.limit = slowest.Speed/network, r.now+(w.finish(slowest, r.now)-r.now)*network, r.now+w.limitOn(slowest)*network
+	o.cost = o.finish + w.handicap(o.host, o.finish, closes)
+	if w.spec.Time > 0 && o.limit > closes || !r.allows(&hall.hold, o, Resources{CPUs: w.spec.CPUs}) {
+		return offer{}
+	}
+	return o
+}
+
+func (r *round) start(c *claim, w *want, o offer) bool {
+	if o.host == nil {
+		return false
+	}
+	hall := o.host.hall
+	s := &Start{
+		Attempt: job.Attempt{Job: w.job.ID, Task: w.number, Number: w.job.Task(w.number).Attempts + 1}, Node: o.host.Name, Room: hall.name,
+		Memory: o.memory, Shares: slices.Clip(o.shares), Speed: o.speed, Expected: span(min(o.finish, o.limit) - r.now),
+		IO: w.ioOn(hall, o.speed), IOLimit: w.spec.IO, Sure: w.sure, Warm: o.host.isWarm(w.data),
+	}
+	if w.spec.Time > 0 {
+		s.Limit = span(w.spec.Time.Seconds() / min(1, o.speed))
+	}
+	if s.IOLimit == 0 && s.IO > 0 {
+		// A learnt rate is a mean, and the job's bursts must not be cut down to it.
+		s.IOLimit = max(2*s.IO, hall.bandwidth/4)
+	}
+	r.spend(&o.host.hold, o, Resources{w.spec.CPUs, o.memory})
+	r.spend(&hall.hold, o, Resources{CPUs: w.spec.CPUs})
+	if o.host.slotsIn == r.rounds {
+		o.host.book(w.spec.CPUs, o.finish)
+	}
+	r.do(Change{Start: s})
+	c.served = true
+	return true
 }

@@ -1,9 +1,9 @@
 // Package scheduler holds the jobs and decides where they run.
 //
 // It is pure: it owns no clock, socket, goroutine or randomness, and no
-// decision depends on map order. Place and Judge only read the queue and return
-// decisions. Apply alone changes it, and makes no decisions, so a journal of
-// changes replays alike under a later policy.
+// decision depends on map order. A Planner and Judge make the decisions. Apply
+// alone changes the queue, and decides nothing, so a journal of changes replays
+// alike under a later policy.
 package scheduler
 
 import (
@@ -14,41 +14,7 @@ import (
 	"time"
 
 	"nightgrid/internal/job"
-	"nightgrid/internal/quantity"
 )
-
-// Change is one step of the queue. Exactly one field is set.
-type Change struct {
-	// Add brings in a new job, or one from the history that is to be retried.
-	Add    *Job     `cbor:"1,keyasint,omitempty"`
-	Start  *Start   `cbor:"2,keyasint,omitempty"`
-	End    *End     `cbor:"3,keyasint,omitempty"`
-	Cancel *job.Ref `cbor:"4,keyasint,omitempty"`
-	Retry  *job.Ref `cbor:"5,keyasint,omitempty"`
-	// Remove drops finished jobs that the history now holds.
-	Remove []job.ID `cbor:"6,keyasint,omitempty"`
-}
-
-// Start gives an attempt its node.
-type Start struct {
-	Attempt job.Attempt    `cbor:"1,keyasint"`
-	Node    job.NodeName   `cbor:"2,keyasint"`
-	Memory  quantity.Bytes `cbor:"3,keyasint"`
-}
-
-// End closes an attempt. A pending outcome means that the task runs again.
-type End struct {
-	Attempt  job.Attempt    `cbor:"1,keyasint"`
-	Outcome  job.Outcome    `cbor:"2,keyasint"`
-	Needs    quantity.Bytes `cbor:"3,keyasint,omitempty"`
-	Outlasts time.Duration  `cbor:"4,keyasint,omitempty"`
-}
-
-// Resources is an amount of a node.
-type Resources struct {
-	CPUs   int
-	Memory quantity.Bytes
-}
 
 type load struct {
 	Resources
@@ -57,11 +23,18 @@ type load struct {
 
 // Queue is every job that is not yet in the history.
 type Queue struct {
-	lastID  job.ID
-	jobs    map[job.ID]*Job
-	keys    map[ownedKey]job.ID
-	waiting []job.ID // jobs with pending tasks, oldest first
-	loads   map[job.NodeName]*load
+	lastID job.ID
+	jobs   map[job.ID]*Job
+	keys   map[ownedKey]job.ID
+	loads  map[job.NodeName]*load
+	lanes  map[laneKey]*lane
+	users  []*user // by uid
+	past   *Past
+	// dependents are the jobs that await each one.
+	dependents map[job.ID]map[job.ID]struct{}
+	// doubtful jobs may be waiting for something that cannot happen any more.
+	doubtful map[job.ID]struct{}
+	planner  *Planner // if there is one, it is told of each change
 }
 
 type ownedKey struct {
@@ -71,7 +44,21 @@ type ownedKey struct {
 
 // NewQueue makes an empty queue that numbers its jobs from lastID + 1.
 func NewQueue(lastID job.ID) *Queue {
-	return &Queue{lastID: lastID, jobs: map[job.ID]*Job{}, keys: map[ownedKey]job.ID{}, loads: map[job.NodeName]*load{}}
+	return &Queue{
+		lastID: lastID, jobs: map[job.ID]*Job{}, keys: map[ownedKey]job.ID{}, loads: map[job.NodeName]*load{}, lanes: map[laneKey]*lane{},
+		past: new(Past).clone(), dependents: map[job.ID]map[job.ID]struct{}{}, doubtful: map[job.ID]struct{}{},
+	}
+}
+
+// Snapshot gives the changes that build the queue from nothing. They share
+// nothing with it that a later change could alter.
+func (q *Queue) Snapshot() []Change {
+	changes := append(make([]Change, 0, len(q.jobs)+1), Change{Recall: q.past.clone()})
+	// In order, each job joins the end of its lane and finds those that it awaits.
+	for _, id := range slices.Sorted(maps.Keys(q.jobs)) {
+		changes = append(changes, Change{Add: q.jobs[id].Clone()})
+	}
+	return changes
 }
 
 // LastID is the highest id ever given out.
@@ -80,8 +67,13 @@ func (q *Queue) LastID() job.ID { return q.lastID }
 // Len counts the jobs.
 func (q *Queue) Len() int { return len(q.jobs) }
 
-// HasPending reports whether any task waits.
-func (q *Queue) HasPending() bool { return len(q.waiting) > 0 }
+// HasPending reports whether any task waits for nothing but its turn.
+func (q *Queue) HasPending() bool { return len(q.lanes) > 0 }
+
+// IsIdle is true if there is nothing to decide.
+func (q *Queue) IsIdle() bool {
+	return len(q.lanes)+len(q.doubtful)+len(q.loads) == 0 && !q.planner.hasNews()
+}
 
 // Job returns a job for reading, or nil.
 func (q *Queue) Job(id job.ID) *Job { return q.jobs[id] }
@@ -109,9 +101,11 @@ func (q *Queue) Running(node job.NodeName) []job.Attempt {
 	if l == nil {
 		return nil
 	}
-	return slices.SortedFunc(maps.Keys(l.attempts), func(a, b job.Attempt) int {
-		return cmp.Or(cmp.Compare(a.Job, b.Job), cmp.Compare(a.Task, b.Task))
-	})
+	return slices.SortedFunc(maps.Keys(l.attempts), compareAttempts)
+}
+
+func compareAttempts(a, b job.Attempt) int {
+	return cmp.Or(cmp.Compare(a.Job, b.Job), cmp.Compare(a.Task, b.Task))
 }
 
 // BusyNodes lists the nodes that hold attempts, by name.
@@ -129,27 +123,48 @@ func (q *Queue) Current(node job.NodeName, attempt job.Attempt) bool {
 
 // Apply makes a change that was decided against this same state.
 func (q *Queue) Apply(change Change, now time.Time) {
-	var changed *Job
 	switch {
 	case change.Add != nil:
 		q.add(change.Add.Clone())
 	case change.Start != nil:
-		changed = q.start(*change.Start, now)
+		q.alter(change.Start.Attempt.Job, now, func(j *Job) { q.start(j, change.Start, now) })
 	case change.End != nil:
-		changed = q.end(*change.End, now)
+		q.alter(change.End.Attempt.Job, now, func(j *Job) { q.end(j, change.End, now) })
 	case change.Cancel != nil:
-		changed = q.cancel(*change.Cancel, now)
+		q.alter(change.Cancel.Job, now, func(j *Job) { q.cancel(j, *change.Cancel, change.Reason, now) })
 	case change.Retry != nil:
-		changed = q.retry(*change.Retry)
-	}
-	if changed != nil {
-		changed.Summary.Changed = now
-		q.list(changed)
+		q.alter(change.Retry.Job, now, func(j *Job) { q.retry(j, *change.Retry) })
+	case change.Hold != 0, change.Release != 0:
+		q.alter(change.Hold+change.Release, now, func(j *Job) {
+			j.OnHold, j.Reason, j.Summary.Crashes = change.Hold != 0, change.Reason, 0
+			q.relistAll(j)
+		})
+	case change.Move != nil:
+		task := q.jobs[change.Move.Job].Tasks[change.Move.Task]
+		task.Moving, task.Moved = true, true
+	case change.Pardon != "":
+		delete(q.past.Streaks, change.Pardon)
+		delete(q.past.Corrections, change.Pardon)
+	case change.Recall != nil:
+		q.past = change.Recall.clone()
 	}
 	for _, id := range change.Remove {
-		delete(q.keys, ownedKey{q.jobs[id].Spec.Owner.UID, q.jobs[id].Key})
+		j := q.jobs[id]
+		q.stopAwaiting(j)
+		delete(q.keys, ownedKey{j.Spec.Owner.UID, j.Key})
 		delete(q.jobs, id)
 	}
+}
+
+// alter keeps up all that follows from a job's state.
+func (q *Queue) alter(id job.ID, now time.Time, change func(*Job)) {
+	j := q.jobs[id]
+	owner := q.userOf(j)
+	owner.queued -= j.Count(job.Pending) + j.Count(job.Running)
+	change(j)
+	owner.queued += j.Count(job.Pending) + j.Count(job.Running)
+	j.Summary.Changed = now
+	q.informDependents(j)
 }
 
 func (q *Queue) add(j *Job) {
@@ -158,100 +173,121 @@ func (q *Queue) add(j *Job) {
 	if j.Key != "" {
 		q.keys[ownedKey{j.Spec.Owner.UID, j.Key}] = j.ID
 	}
-	j.next, j.again = 0, nil
+	j.next, j.profile, j.flow = 0, profileOf(j.Spec), newFlow(j)
+	j.taskAwaited = len(q.dependents[j.ID]) > 0
 	j.skipStored()
-	for number, task := range j.Tasks {
-		if task.State == job.Pending {
-			j.again = append(j.again, number)
-		}
+	q.userOf(j).queued += j.Count(job.Pending) + j.Count(job.Running)
+	for _, task := range j.Tasks {
 		if task.State == job.Running {
-			q.occupy(j, job.Attempt{Job: j.ID, Task: number, Number: task.Attempts})
+			q.occupy(j, task)
 		}
 	}
-	slices.Sort(j.again)
-	q.list(j)
+	q.startAwaiting(j)
+	q.relistAll(j)
 }
 
-// list keeps a job in q.waiting exactly while it has pending tasks.
-func (q *Queue) list(j *Job) {
-	at, listed := slices.BinarySearch(q.waiting, j.ID)
-	switch waits := j.Count(job.Pending) > 0; {
-	case waits && !listed:
-		q.waiting = slices.Insert(q.waiting, at, j.ID)
-	case !waits && listed && at == 0:
-		q.waiting = q.waiting[1:]
-	case !waits && listed:
-		q.waiting = slices.Delete(q.waiting, at, at+1)
+func (q *Queue) occupy(j *Job, task *Task) {
+	spec := j.SpecOf(task.Grant.Attempt.Task)
+	for _, share := range task.Grant.Parts(spec) {
+		l := q.loads[share.Node]
+		if l == nil {
+			l = &load{attempts: map[job.Attempt]struct{}{}}
+			q.loads[share.Node] = l
+		}
+		l.attempts[task.Grant.Attempt] = struct{}{}
+		l.Resources = l.plus(share.Resources)
 	}
+	q.userOf(j).hold(spec.CPUs, task.Grant.Speed, 1)
+	q.planner.occupied(j, task)
 }
 
-func (q *Queue) occupy(j *Job, attempt job.Attempt) {
-	task := j.Tasks[attempt.Task]
-	l := q.loads[task.Node]
-	if l == nil {
-		l = &load{attempts: map[job.Attempt]struct{}{}}
-		q.loads[task.Node] = l
+func (q *Queue) vacate(j *Job, task *Task) {
+	spec := j.SpecOf(task.Grant.Attempt.Task)
+	for _, share := range task.Grant.Parts(spec) {
+		l := q.loads[share.Node]
+		l.Resources = l.minus(share.Resources)
+		if delete(l.attempts, task.Grant.Attempt); len(l.attempts) == 0 {
+			delete(q.loads, share.Node)
+		}
 	}
-	l.attempts[attempt] = struct{}{}
-	l.CPUs += j.Spec.CPUs
-	l.Memory += task.Memory
+	q.userOf(j).hold(spec.CPUs, task.Grant.Speed, -1)
+	q.planner.vacated(j, task)
+	task.Grant = nil
 }
 
-func (q *Queue) start(s Start, now time.Time) *Job {
-	j := q.jobs[s.Attempt.Job]
+// update is the one way to change a task's state, since that moves it between lanes.
+func (q *Queue) update(j *Job, number int, outcome job.Outcome, more func(*Task)) {
+	q.enlist(j, number, false)
+	more(j.store(number, outcome))
+	q.relist(j, number)
+	q.relist(j, unstored)
+	q.informSteps(j, number)
+}
+
+func (q *Queue) start(j *Job, s *Start, now time.Time) {
 	// Why the last attempt ended stays on show while the next one runs.
-	task := j.move(s.Attempt.Task, job.Outcome{State: job.Running, Reason: j.Task(s.Attempt.Task).Reason})
-	task.Attempts, task.Node, task.Memory = s.Attempt.Number, s.Node, s.Memory
-	task.Started, task.Ended = now, time.Time{}
+	q.update(j, s.Attempt.Task, job.Outcome{State: job.Running, Reason: j.Task(s.Attempt.Task).Reason}, func(task *Task) {
+		task.Attempts, task.Node, task.Memory, task.Grant, task.Speed = s.Attempt.Number, s.Node, s.Memory, s, float32(s.Speed)
+		task.Started, task.Ended = now, time.Time{}
+		q.charge(j, now)
+		q.occupy(j, task)
+	})
 	j.Summary.Attempts++
 	if j.Summary.Started.IsZero() {
 		j.Summary.Started = now
 	}
-	q.occupy(j, s.Attempt)
-	return j
 }
 
-func (q *Queue) end(e End, now time.Time) *Job {
-	j := q.jobs[e.Attempt.Job]
-	task := j.move(e.Attempt.Task, e.Outcome)
-	task.Ended, task.Stopping, task.Needs = now, false, max(task.Needs, e.Needs)
-	task.Outlasts = max(task.Outlasts, e.Outlasts)
+func (q *Queue) end(j *Job, e *End, now time.Time) {
+	q.update(j, e.Attempt.Task, e.Outcome, func(task *Task) {
+		task.Ended, task.Needs, task.Outlasts = now, max(task.Needs, e.Needs), max(task.Outlasts, e.Outlasts)
+		task.Shuns = e.Failed || task.Moving
+		if e.Failed {
+			task.Failures++
+		}
+		if e.Crashed {
+			if task.Crashes++; j.isNewCrash(now) {
+				j.Summary.Crashes, j.Summary.Crashed = j.Summary.Crashes+1, seconds(now)
+			}
+		}
+		q.charge(j, now)
+		q.past.book(j, task)
+		q.past.learn(j, task, e.Failed)
+		q.vacate(j, task)
+		task.Stopping, task.Moving = false, false
+	})
 	j.Summary.CPUTime += e.Outcome.CPUTime
 	j.Summary.PeakMemory = max(j.Summary.PeakMemory, e.Outcome.PeakMemory)
-
-	l := q.loads[task.Node]
-	l.CPUs -= j.Spec.CPUs
-	l.Memory -= task.Memory
-	if delete(l.attempts, e.Attempt); len(l.attempts) == 0 {
-		delete(q.loads, task.Node)
-	}
-	return j
 }
 
-func (q *Queue) cancel(ref job.Ref, now time.Time) *Job {
-	j := q.jobs[ref.Job]
+func (q *Queue) cancel(j *Job, ref job.Ref, reason string, now time.Time) {
 	for _, number := range j.numbers(ref) {
-		switch state := j.Task(number).State; {
+		switch state := j.stateOf(number); {
 		case state == job.Running:
 			// It keeps its resources until the node has emptied them.
 			j.Tasks[number].Stopping = true
 		case !state.Final():
-			j.move(number, cancelled()).Ended = now
+			q.update(j, number, cancelled(reason), func(task *Task) { task.Ended = now })
 		}
 	}
-	j.Cancelled = j.Cancelled || ref.Task == nil
-	return j
+	if ref.Task == nil && !j.Cancelled {
+		j.Cancelled, j.OnHold, j.Reason = true, false, reason
+		q.relistAll(j)
+	}
 }
 
-func (q *Queue) retry(ref job.Ref) *Job {
-	j := q.jobs[ref.Job]
+func (q *Queue) retry(j *Job, ref job.Ref) {
 	for _, number := range j.numbers(ref) {
-		if retryable(j.Task(number).State) {
-			task := j.move(number, job.Outcome{State: job.Pending})
-			task.Retried, task.Outlasts = task.Attempts, 0
+		if retryable(j.stateOf(number)) {
+			q.update(j, number, job.Outcome{State: job.Pending}, func(task *Task) {
+				task.Retried, task.Outlasts, task.Failures, task.Crashes, task.Shuns = task.Attempts, 0, 0, 0, false
+			})
 		}
 	}
-	j.Cancelled = j.Cancelled && ref.Task != nil
+	if ref.Task == nil && j.Cancelled {
+		j.Cancelled, j.Reason = false, ""
+		q.relistAll(j)
+	}
 	j.Summary.Retried = true
-	return j
+	q.doubt(j)
 }

@@ -86,6 +86,7 @@ type Submission struct {
 	Room     job.RoomName   `json:"room,omitempty"`
 	Attached bool           `json:"attached,omitempty"`
 	Stdin    bool           `json:"stdin,omitempty"`
+	Scheduling
 }
 
 // Submitted acknowledges a job, which is then on disk.
@@ -97,6 +98,7 @@ type Submitted struct {
 type Job struct {
 	ID         job.ID            `json:"id"`
 	Task       *int              `json:"task,omitempty"`
+	Step       bool              `json:"step,omitempty"` // the task is a workflow's, and Name is its own
 	Name       string            `json:"name"`
 	User       string            `json:"user"`
 	State      job.State         `json:"state"`
@@ -130,6 +132,14 @@ type Detail struct {
 	Private []Text         `json:"private,omitempty"`
 	// Troubled is an array's first tasks that have ended and not completed.
 	Troubled []Job `json:"troubled,omitempty"`
+	// Steps is a workflow's first tasks.
+	Steps    []Job     `json:"steps,omitempty"`
+	Priority int       `json:"priority,omitempty"`
+	Image    job.Image `json:"image,omitempty"`
+	// Digests name the builds that an added image had at submission.
+	Digests  map[job.Arch]string `json:"image_digests,omitempty"`
+	Scratch  quantity.Bytes      `json:"scratch_bytes,omitempty"`
+	Features []job.Feature       `json:"features,omitempty"`
 }
 
 // Retried says how many tasks will run again.
@@ -178,7 +188,7 @@ type Node struct {
 	MAC        string         `json:"mac"`
 	Room       job.RoomName   `json:"room"`
 	State      NodeState      `json:"state"`
-	Note       string         `json:"note,omitempty"` // why it is a desktop
+	Note       string         `json:"note,omitempty"` // why it is a desktop, or drained
 	Address    string         `json:"address,omitempty"`
 	Firmware   string         `json:"firmware,omitempty"`
 	Arch       string         `json:"arch,omitempty"`
@@ -187,6 +197,9 @@ type Node struct {
 	Memory     quantity.Bytes `json:"memory_bytes"`
 	UsedMemory quantity.Bytes `json:"used_memory_bytes"`
 	Jobs       int            `json:"jobs"`
+	Speed      float64        `json:"speed,omitempty"`  // as a multiple of the reference machine's
+	Gflops     float64        `json:"gflops,omitempty"` // of one CPU, as measured
+	Features   []job.Feature  `json:"features,omitempty"`
 	CPUModel   string         `json:"cpu_model,omitempty"`
 	Model      string         `json:"model,omitempty"`
 	Kernel     string         `json:"kernel,omitempty"`

@@ -32,6 +32,8 @@ const exitUsage = 2
 func Root(more ...*cobra.Command) *cobra.Command {
 	root := Group("nightgrid", "Turn a classroom's PCs into a batch cluster",
 		runCommand(), submitCommand(), jobsCommand(), jobCommand(), logsCommand(), waitCommand(), cancelCommand(), retryCommand(),
+		whyCommand(), usageCommand(), simulateCommand(),
+		holdCommand("hold ID...", "Keep jobs' waiting tasks from starting", true), holdCommand("release ID...", "Let held jobs start", false),
 		nodesCommand(), nodeCommand(), roomsCommand(), roomCommand(), imageCommand(), doctorCommand())
 	root.AddCommand(more...)
 	root.SilenceErrors, root.SilenceUsage = true, true

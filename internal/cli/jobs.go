@@ -1,8 +1,11 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -59,26 +62,24 @@ func describeCounts(counts map[job.State]int) string {
 	return strings.Join(parts, ", ")
 }
 
-func jobCommand() *cobra.Command {
-	return listing("job ID", "Show one job, or one task as 12_3", func(cmd *cobra.Command, args []string) (api.Detail, error) {
+// ofJob asks the head about the job that the one argument names.
+func ofJob[Reply any](ask func(*api.Client, context.Context, job.Ref) (Reply, error)) func(*cobra.Command, []string) (Reply, error) {
+	return func(cmd *cobra.Command, args []string) (none Reply, err error) {
 		ref, err := job.ParseRef(args[0])
 		if err != nil {
-			return api.Detail{}, &usageError{err}
+			return none, &usageError{err}
 		}
-		return connect(cmd).Job(cmd.Context(), ref)
-	}, showJob)
+		return ask(connect(cmd), cmd.Context(), ref)
+	}
+}
+
+func jobCommand() *cobra.Command {
+	return listing("job ID", "Show one job, or one task as 12_3", ofJob((*api.Client).Job), showJob)
 }
 
 func showJob(cmd *cobra.Command, j api.Detail) error {
-	var rows [][]string
-	add := func(label, value string) {
-		if value != "" {
-			rows = append(rows, []string{label + ":", value})
-		}
-	}
-	seconds := func(value float64) time.Duration {
-		return time.Duration(value * float64(time.Second)).Round(time.Millisecond)
-	}
+	var rows labelled
+	add := rows.add
 	add("Job", j.Ref().String())
 	add("Name", j.Name)
 	add("User", j.User)
@@ -94,17 +95,27 @@ func showJob(cmd *cobra.Command, j api.Detail) error {
 	add("Attempts", unlessZero(j.Attempts))
 	add("CPUs", unlessZero(j.CPUs))
 	add("Memory", unlessZero(j.Memory))
-	add("Time limit", unlessZero(seconds(j.Seconds)))
+	add("Scratch", unlessZero(j.Scratch))
+	add("Image", string(j.Image))
+	for _, arch := range slices.Sorted(maps.Keys(j.Digests)) {
+		add("Digest for "+string(arch), j.Digests[arch])
+	}
+	add("Time limit", unlessZero(seconds(j.Seconds).Round(time.Millisecond)))
+	add("Priority", unlessZero(j.Priority))
+	add("Features", strings.Join(api.Convert[string](j.Features), ", "))
 	add("Submitted", localTime(j.Submitted))
 	add("Started", localTime(j.Started))
 	add("Ended", localTime(j.Ended))
-	add("CPU time", unlessZero(seconds(j.CPUSeconds)))
+	add("CPU time", unlessZero(seconds(j.CPUSeconds).Round(time.Millisecond)))
 	add("Peak memory", unlessZero(j.PeakMemory))
 	add("Sees", strings.Join(quoteAll(j.Sees), " "))
 	add("Hidden from it", strings.Join(quoteAll(j.Hidden), " "))
 	add("Changed in private", strings.Join(quoteAll(j.Private), " "))
+	if j.Steps != nil {
+		j.Troubled = j.Steps
+	}
 	for _, task := range j.Troubled {
-		add("Task "+task.Ref().String(), describeEnd(task))
+		add("Task "+describeTask(task), describeEnd(task))
 	}
 	return table(cmd.OutOrStdout(), rows)
 }
@@ -176,4 +187,12 @@ func retryCommand() *cobra.Command {
 			return err
 		})
 	})
+}
+
+// describeTask names a workflow's task as its file does, too.
+func describeTask(task api.Job) string {
+	if task.Step {
+		return fmt.Sprintf("%v (%s)", task.Ref(), task.Name)
+	}
+	return task.Ref().String()
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -19,13 +20,16 @@ func nodesCommand() *cobra.Command {
 }
 
 func showNodes(cmd *cobra.Command, nodes []api.Node) error {
-	rows := [][]string{{"NAME", "STATE", "ROOM", "MAC", "ADDRESS", "CPUS", "MEMORY", "NOTE"}}
+	rows := [][]string{{"NAME", "STATE", "ROOM", "MAC", "ADDRESS", "CPUS", "MEMORY", "SPEED", "FEATURES", "NOTE"}}
 	for _, n := range nodes {
 		cpus := ""
 		if n.CPUs > 0 {
 			cpus = fmt.Sprintf("%d/%d", n.UsedCPUs, n.CPUs)
 		}
-		rows = append(rows, []string{string(n.Name), string(n.State), string(n.Room), n.MAC, n.Address, cpus, unlessZero(n.Memory), n.Note})
+		rows = append(rows, []string{
+			string(n.Name), string(n.State), string(n.Room), n.MAC, n.Address, cpus, unlessZero(n.Memory),
+			unlessZero(n.Speed), strings.Join(api.Convert[string](n.Features), ","), n.Note,
+		})
 	}
 	err := table(cmd.OutOrStdout(), rows)
 	if slices.ContainsFunc(nodes, func(n api.Node) bool { return n.State == api.Seen }) {

@@ -123,7 +123,7 @@ func forwardInput(ctx context.Context, client *api.Client, id job.ID, input io.R
 // report explains an end that was no plain exit, and gives the status to leave with.
 func report(cmd *cobra.Command, end api.Detail, always bool) error {
 	for _, task := range end.Troubled {
-		Say(cmd, "task %v %s", task.Ref(), describeEnd(task))
+		Say(cmd, "task %s %s", describeTask(task), describeEnd(task))
 	}
 	if end.State != job.Completed && (always || end.State != job.Failed || end.Counts != nil) || end.Reason != "" {
 		Say(cmd, "job %v %s", end.Ref(), describeEnd(end.Job))

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -14,15 +15,19 @@ import (
 	"github.com/spf13/cobra"
 
 	"nightgrid/internal/api"
+	"nightgrid/internal/job"
 	"nightgrid/internal/quantity"
+	"nightgrid/internal/workflow"
 )
 
 // jobOptions are what `run` and `submit` share.
 type jobOptions struct {
 	api.Submission
-	time   time.Duration
-	output string
-	mounts []string
+	time     time.Duration
+	output   string
+	mounts   []string
+	workflow string
+	features []string
 }
 
 func jobCommandWith(use, summary string, start func(*cobra.Command, api.Submission) error) *cobra.Command {
@@ -33,20 +38,32 @@ func jobCommandWith(use, summary string, start func(*cobra.Command, api.Submissi
 		}
 		return start(cmd, o.Submission)
 	})
+	needsCommand := cmd.Args
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		if o.workflow != "" {
+			return nil
+		}
+		return needsCommand(cmd, args)
+	}
 	flags := cmd.Flags()
 	flags.SetInterspersed(false) // what follows the program's name is the program's
 	flags.IntVar(&o.CPUs, "cpus", 1, "the `number` of CPUs, all on one node")
 	Option(cmd, &o.Memory, quantity.ParseBytes, "mem", "the `size` of memory, such as 2G (default: the CPUs' share of a node, doubled when it runs out)")
 	Option(cmd, &o.Scratch, quantity.ParseBytes, "scratch", "the `size` of a fast directory in the node's RAM, $NIGHTGRID_SCRATCH, on top of --mem")
-	Option(cmd, &o.IO, func(text string) (quantity.Bytes, error) { return quantity.ParseBytes(strings.TrimSuffix(text, "/s")) },
-		"io", "the `rate` at which the job reads and writes the head's files, such as 20M/s, which it is then held to")
-	Option(cmd, &o.time, quantity.ParseDuration, "time", "the `limit` on run time, such as 90m (default: none)")
+	Option(cmd, &o.IO, quantity.ParseRate, "io", "the `rate` at which the job reads and writes the head's files, such as 20M/s, which it is then held to")
+	Option(cmd, &o.time, quantity.ParseDuration, "time", "the `limit` on run time, such as 90m, which a slow node stretches (default: none)")
 	flags.StringVar(&o.Array, "array", "", "run one task for each number in a `list` such as 1-100, or 1-100%4 for four at a time")
 	flags.StringVar(&o.Name, "name", "", "a `name` to show in listings")
 	flags.StringVar(&o.output, "output", "", "write the output to a `file`; %j stands for the job and %a for the task")
 	flags.StringVar((*string)(&o.Image), "image", "", "the software that the job sees: `host`, as on the head, debian, which suits any architecture, or one from \"image list\"")
 	flags.StringVar((*string)(&o.Room), "room", "", "run only in this `room`")
 	flags.StringArrayVar(&o.mounts, "mount", nil, "also share this `path` of the head with the job; may be repeated")
+	flags.StringArrayVar(&o.After, "after", nil, "start after these `jobs` have completed, as in 12,13; or write failed:12 or any:12")
+	flags.BoolVar(&o.Hold, "hold", false, "wait for \"nightgrid release\"")
+	flags.IntVar(&o.Priority, "priority", 0, "come before jobs with a lower `number`, from -100 to 100; above 0 only for administrators")
+	flags.IntVar(&o.Retries, "retries", 0, "run a task that fails again, up to this `number` of times")
+	flags.StringArrayVar(&o.features, "feature", nil, "run only on nodes with this `feature`; may be repeated")
+	flags.StringVar(&o.workflow, "workflow", "", "in place of a command, run the tasks of a TOML `file`, with these options as their defaults")
 	return cmd
 }
 
@@ -59,7 +76,14 @@ func (o *jobOptions) complete(command []string) error {
 	o.Command, o.Env = api.Convert[api.Text](command), api.Convert[api.Text](os.Environ())
 	o.Umask = uint32(syscall.Umask(0))
 	syscall.Umask(int(o.Umask))
+	o.Features = api.Convert[job.Feature](o.features)
 	var err error
+	if o.workflow != "" {
+		if o.Workflow, err = workflow.Read(o.workflow); err != nil {
+			return err
+		}
+		o.Name = cmp.Or(o.Name, filepath.Base(o.workflow))
+	}
 	if o.Dir, err = o.resolve("."); err != nil {
 		return fmt.Errorf("find the working directory: %w; change to one that exists", err)
 	}

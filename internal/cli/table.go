@@ -74,3 +74,28 @@ func localTime(t time.Time) string {
 	}
 	return t.Local().Format(time.DateTime)
 }
+
+// labelled is a table of labels and values.
+type labelled [][]string
+
+// add leaves out an empty value.
+func (l *labelled) add(label, value string) {
+	if value != "" {
+		*l = append(*l, []string{label + ":", value})
+	}
+}
+
+func seconds(value float64) time.Duration { return time.Duration(value * float64(time.Second)) }
+
+// roughly gives a span in the one unit that suits it.
+func roughly(seconds float64) string {
+	switch {
+	case seconds < 100:
+		return fmt.Sprintf("%.0f s", seconds)
+	case seconds < 100*60:
+		return fmt.Sprintf("%.0f min", seconds/60)
+	case seconds < 200*3600:
+		return fmt.Sprintf("%.1f h", seconds/3600)
+	}
+	return fmt.Sprintf("%.1f days", seconds/86400)
+}

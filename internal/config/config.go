@@ -16,9 +16,13 @@ import (
 
 	"nightgrid/bootserver"
 	"nightgrid/internal/inventory"
+	"nightgrid/internal/job"
 	"nightgrid/internal/link"
 	"nightgrid/internal/quantity"
 	"nightgrid/internal/spool"
+	"nightgrid/internal/textfile"
+	"nightgrid/internal/tomlfile"
+	"nightgrid/scheduler"
 )
 
 // DefaultFile is read if it exists and no other is named.
@@ -41,6 +45,11 @@ type Config struct {
 	Software, Data, HomeReadable []string
 	Shares                       []link.Share
 	ImageQuota                   quantity.Bytes
+
+	Policy         scheduler.Policy
+	ReferenceFlops float64 // zero: the median machine's
+	nodes          map[job.NodeName]Node
+	nodePatterns   []nodePattern
 }
 
 // Default is the settings of a site with no file.
@@ -96,6 +105,9 @@ type document struct {
 	Images struct {
 		Quota string `toml:"quota" example:"'50G'"`
 	} `toml:"images"`
+	Scheduler schedulerTable `toml:"scheduler"`
+	Node      []nodeTable    `toml:"node"`
+	User      []userTable    `toml:"user"`
 }
 
 type networkTable struct {
@@ -111,41 +123,42 @@ type networkTable struct {
 
 // Load reads a file over the defaults.
 func Load(name string) (*Config, error) {
-	s, err := readSource(name)
+	text, err := textfile.Read(name, quantity.MiB)
+	if err != nil {
+		return nil, fmt.Errorf("read the config: %w", err)
+	}
+	var d document
+	s, err := tomlfile.Decode(name, text, &d)
 	if err != nil {
 		return nil, err
 	}
-	var d document
-	if err := s.decode(&d); err != nil {
-		return nil, err
-	}
 	c := Default()
-	c.Text, c.AdminGroup = string(s.text), strings.TrimSpace(d.AdminGroup)
+	c.Text, c.AdminGroup = text, strings.TrimSpace(d.AdminGroup)
 	for i, table := range d.Room {
 		c.Rooms = append(c.Rooms, table.parse(s, "room."+strconv.Itoa(i)+".", c))
 	}
-	set(s, "listen", d.Listen, ParseListen, &c.Listen)
+	tomlfile.Set(s, "listen", d.Listen, ParseListen, &c.Listen)
 	for i, table := range d.Network {
 		c.Networks = append(c.Networks, table.parse(s, "network."+strconv.Itoa(i)+"."))
 	}
-	set(s, "boot.give_up_after", d.Boot.GiveUpAfter, quantity.ParseDuration, &c.GiveUp)
-	set(s, "boot.kernel_arguments", d.Boot.KernelArguments, parseKernelArguments, &c.KernelArguments)
-	set(s, "jobs.log_limit", d.Jobs.LogLimit, quantity.ParseBytes, &c.Logs.Task)
-	set(s, "jobs.log_quota", d.Jobs.LogQuota, quantity.ParseBytes, &c.Logs.User)
+	tomlfile.Set(s, "boot.give_up_after", d.Boot.GiveUpAfter, quantity.ParseDuration, &c.GiveUp)
+	tomlfile.Set(s, "boot.kernel_arguments", d.Boot.KernelArguments, parseKernelArguments, &c.KernelArguments)
+	tomlfile.Set(s, "jobs.log_limit", d.Jobs.LogLimit, quantity.ParseBytes, &c.Logs.Task)
+	tomlfile.Set(s, "jobs.log_quota", d.Jobs.LogQuota, quantity.ParseBytes, &c.Logs.User)
 	if count := d.Jobs.ProcessesPerCPU; count != nil {
 		if c.ProcessesPerCPU = *count; *count < 1 || *count > 16384 {
-			s.reject("jobs.processes_per_cpu", errors.New("write a number from 1 to 16384"))
+			s.Reject("jobs.processes_per_cpu", errors.New("write a number from 1 to 16384"))
 		}
 	}
-	set(s, "images.quota", d.Images.Quota, quantity.ParseBytes, &c.ImageQuota)
+	tomlfile.Set(s, "images.quota", d.Images.Quota, quantity.ParseBytes, &c.ImageQuota)
 	for i, table := range d.NFS {
 		c.Shares = append(c.Shares, table.parse(s, "nfs."+strconv.Itoa(i)+".", c.Shares))
 	}
-	setEach(s, "files.software", d.Files.Software, parseAbsolute, &c.Software)
-	setEach(s, "files.data", d.Files.Data, parseAbsolute, &c.Data)
-	setEach(s, "files.home_readable", d.Files.HomeReadable, parseDotEntry, &c.HomeReadable)
+	tomlfile.SetEach(s, "files.software", d.Files.Software, parseAbsolute, &c.Software)
+	tomlfile.SetEach(s, "files.data", d.Files.Data, parseAbsolute, &c.Data)
+	tomlfile.SetEach(s, "files.home_readable", d.Files.HomeReadable, parseDotEntry, &c.HomeReadable)
 	var hidden []string
-	setEach(s, "files.home_hidden", d.Files.HomeHidden, func(text string) (string, error) {
+	tomlfile.SetEach(s, "files.home_hidden", d.Files.HomeHidden, func(text string) (string, error) {
 		entry, err := parseDotEntry(text)
 		if err == nil && !slices.Contains(c.HomeReadable, entry) {
 			err = fmt.Errorf("%s is not on the list of readable entries; name one of %s", entry, strings.Join(c.HomeReadable, ", "))
@@ -153,23 +166,24 @@ func Load(name string) (*Config, error) {
 		return entry, err
 	}, &hidden)
 	c.HomeReadable = slices.DeleteFunc(c.HomeReadable, func(entry string) bool { return slices.Contains(hidden, entry) })
-	return c, s.err
+	d.parseScheduling(s, c)
+	return c, s.Err
 }
 
-func (t networkTable) parse(s *source, prefix string) *bootserver.Network {
+func (t networkTable) parse(s *tomlfile.Source, prefix string) *bootserver.Network {
 	n := newNetwork()
 	if n.Interface = strings.TrimSpace(t.Interface); n.Interface == "" {
-		s.reject(prefix+"interface", errors.New(`each [[network]] needs one, such as interface = "eth1"`))
+		s.Reject(prefix+"interface", errors.New(`each [[network]] needs one, such as interface = "eth1"`))
 	}
-	set(s, prefix+"dhcp_range", t.DHCPRange, bootserver.ParseRange, &n.Range)
-	set(s, prefix+"router", t.Router, inventory.ParseAddress, &n.Router)
-	setEach(s, prefix+"dns", t.DNS, inventory.ParseAddress, &n.DNS)
-	if set(s, prefix+"lease_time", t.LeaseTime, quantity.ParseDuration, &n.LeaseTime); n.LeaseTime < 10*time.Second {
-		s.reject(prefix+"lease_time", errors.New("a boot would outlast it; write 10s or more"))
+	tomlfile.Set(s, prefix+"dhcp_range", t.DHCPRange, bootserver.ParseRange, &n.Range)
+	tomlfile.Set(s, prefix+"router", t.Router, inventory.ParseAddress, &n.Router)
+	tomlfile.SetEach(s, prefix+"dns", t.DNS, inventory.ParseAddress, &n.DNS)
+	if tomlfile.Set(s, prefix+"lease_time", t.LeaseTime, quantity.ParseDuration, &n.LeaseTime); n.LeaseTime < 10*time.Second {
+		s.Reject(prefix+"lease_time", errors.New("a boot would outlast it; write 10s or more"))
 	}
-	set(s, prefix+"subnet", t.Subnet, parseSubnet, &n.Subnet)
+	tomlfile.Set(s, prefix+"subnet", t.Subnet, parseSubnet, &n.Subnet)
 	if n.Shared, n.NAT = t.BesideOtherDHCP, t.NAT; n.NAT && n.IsProxy() {
-		s.reject(prefix+"nat", errors.New("it works only on a network of your own; add a dhcp_range"))
+		s.Reject(prefix+"nat", errors.New("it works only on a network of your own; add a dhcp_range"))
 	}
 	return n
 }

@@ -59,6 +59,10 @@ func TestAMistakeNamesLineKeyAndFix(t *testing.T) {
 		"[[room]]\nname = 'a'\nzone = 'Berlin'":                          `:3: zone: "Berlin" is not a time zone`,
 		"[[room]]\nname = 'a'\nholidays = ['2027-02-15 to 2028-02-19']":  ":3: holidays: ",
 		"[[room]]\nname = 'A'\nalways_free = true\n[[room]]\nname = 'a'": ":5: name: an earlier",
+		"[[node]]\nname = 'a'\nspeed = 0":                                ":3: speed: write a number from 0.01 to 100",
+		"[[node]]\nspeed = 2":                                            ":1: name: each [[node]] needs one",
+		"[[user]]\nname = 'a'\nmax_cpu = 2":                              ":3: unknown key user.max_cpu; did you mean max_cpus?",
+		"[[room]]\nname = 'a'\nbandwidth = '1Gb'\nalways_free = true":    `:3: bandwidth: "1Gb" is not bytes a second`,
 		strings.Repeat("#\n", 1<<20):                                     "larger than 1 MiB",
 	} {
 		if _, err := load(t, text); err == nil || !strings.Contains(err.Error(), want) {
@@ -69,6 +73,7 @@ func TestAMistakeNamesLineKeyAndFix(t *testing.T) {
 
 func FuzzLoad(f *testing.F) {
 	f.Add(sample)
+	f.Add("[scheduler.weights]\nload = -1\n[[node]]\nname = 'pc-*'\nspeed = 2\nfeatures = 'a, b'\n[[user]]\nname = '*'\nshare = 2")
 	f.Fuzz(func(t *testing.T, text string) {
 		if _, err := load(t, text); err != nil && !strings.Contains(err.Error(), "site.toml") {
 			t.Errorf("the error %q does not name the file", err)

@@ -14,6 +14,7 @@ import (
 const (
 	maxReason   = 2000
 	maxTroubled = 20
+	maxSteps    = 200
 	maxNoted    = 20
 )
 
@@ -29,8 +30,9 @@ func summarise(j *scheduler.Job, ref job.Ref) api.Job {
 	task := j.Task(0)
 	if ref.Task != nil {
 		task = j.Task(*ref.Task)
+		row.Name, row.CPUs, row.Step = j.SpecOf(*ref.Task).Name, j.SpecOf(*ref.Task).CPUs, j.Workflow != nil
 	}
-	row.State, row.Attempts, row.Reason = task.State, task.Attempts, printable(task.Reason, maxReason)
+	row.State, row.Attempts, row.Reason = shownAs(j, task.State), task.Attempts, printable(task.Reason, maxReason)
 	row.CPUSeconds, row.PeakMemory = task.CPUTime.Seconds(), task.PeakMemory
 	if task.State != job.Pending {
 		row.Node, row.Started, row.Ended = task.Node, task.Started.UTC(), task.Ended.UTC()
@@ -41,17 +43,26 @@ func summarise(j *scheduler.Job, ref job.Ref) api.Job {
 	return row
 }
 
+// shownAs has a job on hold look held, although waiting for it goes on.
+func shownAs(j *scheduler.Job, state job.State) job.State {
+	if j.OnHold && state == job.Pending {
+		return job.Held
+	}
+	return state
+}
+
 func summariseArray(j *scheduler.Job, row *api.Job) {
-	row.State, row.Attempts, row.Array, row.Started = j.State(), j.Summary.Attempts, j.Array.String(), j.Summary.Started.UTC()
+	row.State, row.Attempts, row.Array, row.Started = shownAs(j, j.State()), j.Summary.Attempts, j.Array.String(), j.Summary.Started.UTC()
 	row.CPUSeconds, row.PeakMemory, row.Counts = j.Summary.CPUTime.Seconds(), j.Summary.PeakMemory, map[job.State]int{}
 	for _, state := range scheduler.States() {
 		if count := j.Count(state); count > 0 {
-			row.Counts[state] = count
+			row.Counts[shownAs(j, state)] += count
 		}
 	}
 	if !row.State.Final() {
 		return
 	}
+	row.Reason = j.Reason
 	row.Ended, row.ExitCode = j.Summary.Changed.UTC(), new(0)
 	for position := 0; row.State != job.Completed && position < j.Array.Len(); position++ {
 		if task := j.Task(j.Array.At(position)); task.State == row.State {
@@ -63,12 +74,26 @@ func summariseArray(j *scheduler.Job, row *api.Job) {
 
 func (h *Head) detail(state *journal.State, j *scheduler.Job, ref job.Ref) api.Detail {
 	spec := j.Spec
+	if ref.Task != nil {
+		spec = j.SpecOf(*ref.Task)
+	}
 	detail := api.Detail{
 		Job: summarise(j, ref), Command: api.Convert[api.Text](spec.Args), Dir: api.Text(spec.Dir), Memory: spec.Memory,
 		Seconds: spec.Time.Seconds(), Output: api.Text(spec.Output), Sees: api.Convert[api.Text](spec.Exports),
+		Priority: spec.Priority, Features: spec.Features, Image: spec.Image, Digests: map[job.Arch]string{}, Scratch: spec.Scratch,
 	}
-	if detail.State == job.Pending {
-		detail.Reason = joinReasons(detail.Reason, h.planner(state).whyWaiting(j))
+	if machine, known := state.Machines[detail.Node]; known && spec.Image == job.DefaultImage {
+		detail.Image = imageFor(spec, machine)
+	}
+	for arch, digest := range spec.Builds {
+		detail.Digests[arch] = digest.String()
+	}
+	if j.StateOf(ref) == job.Pending {
+		number, _ := j.FirstPending(ref)
+		detail.Reason = joinReasons(detail.Reason, h.planner(state).whyWaiting(j, number))
+	}
+	for number := 1; ref.Task == nil && number <= min(len(j.Workflow), maxSteps); number++ {
+		detail.Steps = append(detail.Steps, summarise(j, job.Ref{Job: j.ID, Task: new(number)}))
 	}
 	var numbers []int
 	if ref.Task != nil {

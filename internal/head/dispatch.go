@@ -17,46 +17,93 @@ const (
 
 // settle ends each batch of decisions by starting whatever can start.
 func (h *Head) settle(tx *journal.Tx) {
-	if !tx.Queue.HasPending() {
+	if tx.Queue.IsIdle() {
 		return
 	}
-	for _, start := range tx.Queue.Place(h.planner(tx.State).working()) {
-		tx.DoQueue(scheduler.Change{Start: &start})
-		// A node that connects later in this batch or the next is told by its hello.
-		message := link.FromHead{Start: []link.Assignment{h.assignment(tx, start.Attempt)}}
-		tx.After(func() {
-			h.roster.send(start.Node, message)
-			h.watchers.notify(start.Attempt.Job)
-		})
-	}
+	// The tick's commit comes often enough for whatever is due later.
+	h.scheduler(tx).Decide(tx.Now, func(change scheduler.Change) {
+		tx.DoQueue(change)
+		switch {
+		case change.Start != nil:
+			// A node that connects later in this batch or the next is told by its hello.
+			start := change.Start
+			message := link.FromHead{Start: []link.Assignment{h.assignment(tx, start.Attempt)}}
+			tx.After(func() {
+				h.roster.send(start.Node, message)
+				h.watchers.notify(start.Attempt.Job)
+			})
+		case change.Move != nil:
+			h.stopAttempt(tx, tx.Queue.Job(change.Move.Job).Tasks[change.Move.Task])
+		case change.Cancel != nil:
+			h.changed(tx, tx.Queue.Job(change.Cancel.Job))
+		}
+	})
+}
+
+func (h *Head) stopAttempt(tx *journal.Tx, running *scheduler.Task) {
+	grant := running.Grant
+	tx.After(func() { h.roster.send(grant.Node, link.FromHead{Stop: []job.Attempt{grant.Attempt}}) })
 }
 
 func (h *Head) assignment(tx *journal.Tx, attempt job.Attempt) link.Assignment {
 	j := tx.Queue.Job(attempt.Job)
-	task := j.Task(attempt.Task)
+	task, spec := j.Task(attempt.Task), j.SpecOf(attempt.Task)
 	image, edition := imageFor(j.Spec, tx.Machines[task.Node]), uint64(1)
 	if image == job.HostImage {
 		edition = h.files.Edition()
 	}
 	return link.Assignment{
-		Attempt: attempt, Spec: j.Spec, InArray: j.Array.IsArray(), Memory: task.Memory,
-		Processes: j.Spec.CPUs * h.settings().ProcessesPerCPU, Rerun: attempt.Number > task.Retried+1, Image: image, Edition: edition,
-		Time: j.Spec.Time, IO: j.Spec.IO, Shares: h.sharesFor(j.Spec),
+		Attempt: attempt, Spec: spec, InArray: j.Array.IsArray(), Memory: task.Memory,
+		Processes: spec.CPUs * h.settings().ProcessesPerCPU, Rerun: attempt.Number > task.Retried+1, Image: image, Edition: edition,
+		Time: task.Grant.Limit, IO: task.Grant.IOLimit, Shares: h.sharesFor(j.Spec),
 	}
 }
 
 // end closes a current attempt.
 func (h *Head) end(tx *journal.Tx, attempt job.Attempt, outcome job.Outcome) {
-	var nodes []scheduler.Node
-	if outcome.State == job.OutOfMemory {
-		nodes = h.planner(tx.State).working()
+	if outcome.State == job.Completed {
+		h.drainFaulty(tx, attempt)
 	}
-	end := tx.Queue.Judge(attempt, outcome, nodes)
+	h.record(tx, h.scheduler(tx).Judge(attempt, outcome), outcome)
+}
+
+// drainFaulty leaves most machines working, whatever a user's jobs report.
+func (h *Head) drainFaulty(tx *journal.Tx, completed job.Attempt) {
+	for _, name := range tx.Queue.Faulty(completed) {
+		tx.DoQueue(scheduler.Change{Pardon: name})
+		faulty := 0
+		for _, machine := range tx.Machines {
+			if machine.Faulty {
+				faulty++
+			}
+		}
+		if machine, known := tx.Machines[name]; known && !machine.Drained && faulty < max(1, len(tx.Machines)/4) {
+			machine.Drained, machine.Faulty = true, true
+			tx.Do(journal.Change{Put: &machine})
+			h.log.Warn("a node is drained: "+whyFaulty, "node", name)
+		}
+	}
+}
+
+const whyFaulty = "it kept failing work that completes on other nodes"
+
+// crashed is requeue for a node that has died without a word.
+func (h *Head) crashed(tx *journal.Tx, node job.NodeName, why string) {
+	for _, attempt := range tx.Queue.Running(node) {
+		end, hold := h.scheduler(tx).JudgeCrash(attempt, why, tx.Now)
+		if h.record(tx, end, job.Outcome{State: job.Lost}); hold != nil {
+			tx.DoQueue(*hold)
+		}
+	}
+}
+
+func (h *Head) record(tx *journal.Tx, end scheduler.End, outcome job.Outcome) {
+	attempt := end.Attempt
 	tx.DoQueue(scheduler.Change{End: &end})
 	j := tx.Queue.Job(attempt.Job)
 	uid := j.Spec.Owner.UID
 	if task := j.Task(attempt.Task); outcome.State.Final() && task.State != job.Pending {
-		h.gain(tx, task.Node, float64(j.Spec.CPUs)*max(0, task.Ended.Sub(task.Started).Hours()))
+		h.gain(tx, task.Node, float64(j.SpecOf(attempt.Task).CPUs)*max(0, task.Ended.Sub(task.Started).Hours()))
 	}
 	tx.After(func() {
 		h.streams.fence(attempt)
@@ -98,15 +145,9 @@ func (h *Head) requeue(tx *journal.Tx, node job.NodeName, why string) {
 func (h *Head) cancel(tx *journal.Tx, ref job.Ref) {
 	tx.DoQueue(scheduler.Change{Cancel: &ref})
 	j := tx.Queue.Job(ref.Job)
-	for _, node := range tx.Queue.BusyNodes() {
-		var message link.FromHead
-		for _, attempt := range tx.Queue.Running(node) {
-			if attempt.Job == j.ID && j.Task(attempt.Task).Stopping {
-				message.Stop = append(message.Stop, attempt)
-			}
-		}
-		if len(message.Stop) > 0 {
-			tx.After(func() { h.roster.send(node, message) })
+	for number, task := range j.Tasks {
+		if task.Stopping && (ref.Task == nil || *ref.Task == number) {
+			h.stopAttempt(tx, task)
 		}
 	}
 	h.changed(tx, j)
@@ -118,7 +159,7 @@ func (h *Head) tick() {
 		for _, node := range h.roster.expire(tx.Queue.BusyNodes()) {
 			h.log.Warn("a node is lost, and its jobs run again", "node", node)
 			h.nodeLogs.add(logKeyOf(node, tx.Machines[node].MAC), stageGone, "it went silent with jobs running")
-			h.requeue(tx, node, "its node "+string(node)+" was lost")
+			h.crashed(tx, node, "its node "+string(node)+" was lost")
 		}
 		for _, id := range h.attached.abandoned() {
 			if j := tx.Queue.Job(id); j != nil && !j.Cancelled {

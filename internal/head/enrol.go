@@ -64,9 +64,9 @@ func (h *Head) enrol(enrolment link.Enrolment) (answer link.Answer, err error) {
 		return answer, refuse(err)
 	}
 	key := link.Fingerprint(sha256.Sum256(enrolment.PublicKey))
-	return answer, h.journal.Update(func(tx *journal.Tx) error {
+	err = h.journal.Update(func(tx *journal.Tx) error {
 		machine := tx.Machines[answer.Name]
-		if machine.Key == key {
+		if answer.Measure = machine.Hardware.Flops == 0; machine.Key == key {
 			return nil // it missed the first answer
 		}
 		if err := h.spend(tx, claim, machine); err != nil {
@@ -75,13 +75,14 @@ func (h *Head) enrol(enrolment link.Enrolment) (answer link.Answer, err error) {
 		machine.Name, machine.Key, machine.Relayed = answer.Name, key, h.boot.record(machine.MAC).client.Relayed
 		tx.Do(journal.Change{Put: &machine})
 		h.roster.drop(machine.Name)
-		h.requeue(tx, machine.Name, "its node "+string(machine.Name)+" restarted")
+		h.crashed(tx, machine.Name, "its node "+string(machine.Name)+" restarted")
 		tx.After(func() {
 			h.boot.update(machine.MAC, func(record *bootRecord) { record.reach(stageEnrolled) })
 			h.nodeLogs.add(logKeyOf(machine.Name, machine.MAC), stageEnrolled, "the agent runs")
 		})
 		return nil
 	})
+	return answer, err
 }
 
 // spend uses up a token, so that the machine's key may be replaced.

@@ -76,6 +76,7 @@ type Head struct {
 	watchers watchers
 	attached attachments
 	power    power
+	survey   survey
 	// unsavedOverrides hold until the journal has them.
 	unsavedOverrides sync.Map
 	fetches          fetches

@@ -61,13 +61,6 @@ func (r *jobReader) read(use func(*journal.State, *scheduler.Job)) (err error) {
 	return err
 }
 
-func stateOf(j *scheduler.Job, ref job.Ref) job.State {
-	if ref.Task != nil {
-		return j.Task(*ref.Task).State
-	}
-	return j.State()
-}
-
 // atRest is true when nothing more happens without the user.
 func atRest(state job.State) bool { return state.Final() || state == job.Held }
 
@@ -76,7 +69,7 @@ func (h *Head) getJob(ctx context.Context, who caller, ref job.Ref, wait bool) (
 	defer stop()
 	for reader := (&jobReader{Head: h, who: who, ref: ref}); ; {
 		err := reader.read(func(state *journal.State, j *scheduler.Job) {
-			if wait = wait && !atRest(stateOf(j, ref)); !wait {
+			if wait = wait && !atRest(j.StateOf(ref)); !wait {
 				detail = h.detail(state, j, ref)
 			}
 		})
@@ -91,29 +84,58 @@ func (h *Head) getJob(ctx context.Context, who caller, ref job.Ref, wait bool) (
 	}
 }
 
-func (h *Head) listJobs(who caller, all bool) ([]api.Job, error) {
-	list := []api.Job{}
+// eachJob visits the unfinished jobs that the caller may see, or all of those.
+func (h *Head) eachJob(who caller, all bool, visit func(*scheduler.Job)) error {
 	queued := map[job.ID]bool{}
 	h.journal.View(func(state *journal.State) {
 		for j := range state.Queue.Jobs() {
 			if who.owns(j) && (all || !j.State().Final()) {
-				list = append(list, summarise(j, job.Ref{Job: j.ID}))
+				visit(j)
 			}
 			if all {
 				queued[j.ID] = true
 			}
 		}
 	})
-	var err error
-	if all {
-		err = h.history.Each(func(j *scheduler.Job) {
-			if who.owns(j) && !queued[j.ID] {
-				list = append(list, summarise(j, job.Ref{Job: j.ID}))
-			}
-		})
+	if !all {
+		return nil
 	}
+	return h.history.Each(func(j *scheduler.Job) {
+		if who.owns(j) && !queued[j.ID] {
+			visit(j)
+		}
+	})
+}
+
+func (h *Head) listJobs(who caller, all bool) ([]api.Job, error) {
+	list := []api.Job{}
+	err := h.eachJob(who, all, func(j *scheduler.Job) { list = append(list, summarise(j, job.Ref{Job: j.ID})) })
 	slices.SortFunc(list, func(a, b api.Job) int { return cmp.Compare(a.ID, b.ID) })
 	return list, err
+}
+
+func (h *Head) holdJob(who caller, ref job.Ref, hold bool) error {
+	return h.journal.Update(func(tx *journal.Tx) error {
+		j, err := h.find(tx.State, who, ref)
+		switch {
+		case err != nil:
+			return err
+		case ref.Task != nil:
+			return badRequest(fmt.Errorf("a job's tasks are held and released together; write just %d", ref.Job))
+		case hold && j.Count(job.Pending) == 0:
+			return badRequest(fmt.Errorf("job %d is %s, with no task that waits; to stop it, cancel it", j.ID, j.State()))
+		case !hold && !j.OnHold && j.Count(job.Held) > 0:
+			return badRequest(fmt.Errorf("job %d was stopped for a reason that `nightgrid job %[1]d` shows; check that, then run `nightgrid retry %[1]d`", j.ID))
+		case hold == j.OnHold || tx.Queue.Job(j.ID) == nil:
+			return nil
+		case hold:
+			tx.DoQueue(scheduler.Change{Hold: j.ID})
+		default:
+			tx.DoQueue(scheduler.Change{Release: j.ID})
+		}
+		h.changed(tx, j)
+		return nil
+	})
 }
 
 func (h *Head) cancelJob(who caller, ref job.Ref) (detail api.Detail, err error) {
@@ -122,7 +144,7 @@ func (h *Head) cancelJob(who caller, ref job.Ref) (detail api.Detail, err error)
 		if err != nil {
 			return err
 		}
-		if !stateOf(j, ref).Final() {
+		if !j.StateOf(ref).Final() {
 			h.cancel(tx, ref)
 		}
 		detail = h.detail(tx.State, j, ref)
@@ -139,11 +161,16 @@ func (h *Head) retryJob(who caller, ref job.Ref) (retried api.Retried, err error
 		}
 		switch retried.Tasks = j.Retryable(ref); {
 		case retried.Tasks == 0:
-			return badRequest(fmt.Errorf("job %v is %s, with nothing to retry; to run it again, submit it again", ref, stateOf(j, ref)))
+			return badRequest(fmt.Errorf("job %v is %s, with nothing to retry; to run it again, submit it again", ref, j.StateOf(ref)))
 		case j.Spec.Stdin && j.State().Final():
 			return badRequest(errors.New("the job read the input of `nightgrid run`, which is gone; run it again"))
-		case tx.Queue.Job(j.ID) == nil:
-			tx.DoQueue(scheduler.Change{Add: j})
+		}
+		revived := *j
+		if err := h.checkRetry(tx, who, &revived, ref); err != nil {
+			return err
+		}
+		if tx.Queue.Job(j.ID) == nil {
+			tx.DoQueue(scheduler.Change{Add: &revived})
 		}
 		tx.DoQueue(scheduler.Change{Retry: &ref})
 		tx.After(func() { h.attached.remove(ref.Job) })

@@ -16,6 +16,7 @@ import (
 	"nightgrid/internal/mac"
 	"nightgrid/internal/room"
 	"nightgrid/internal/spelling"
+	"nightgrid/scheduler"
 )
 
 // freeName makes a name from the end of a card's address that no machine has.
@@ -40,7 +41,7 @@ func (h *Head) seen(state *journal.State) (machines []journal.Machine) {
 func (h *Head) listNodes() []api.Node {
 	nodes := []api.Node{}
 	h.journal.View(func(state *journal.State) {
-		p := h.planner(state)
+		p := h.planner(state).kinds()
 		for _, machine := range state.Machines {
 			nodes = append(nodes, p.describeNode(machine))
 		}
@@ -52,19 +53,25 @@ func (h *Head) listNodes() []api.Node {
 	return nodes
 }
 
-func (p *planner) describeNode(machine journal.Machine) api.Node {
-	state := p.state
+func (k kinds) describeNode(machine journal.Machine) api.Node {
+	state := k.state
 	var report desktopReport
 	if state.Machines[machine.Name].Name != "" {
-		p.power.with(machine.Name, func(s *powerState) { report = s.desktop })
+		k.power.with(machine.Name, func(s *powerState) { report = s.desktop })
 	}
-	hardware, used, present, boot := machine.Hardware, state.Queue.Used(machine.Name), p.roster.presence(machine.Name), p.boot.record(machine.MAC)
+	hardware, used, present, boot := machine.Hardware, state.Queue.Used(machine.Name), k.roster.presence(machine.Name), k.boot.record(machine.MAC)
 	node := api.Node{
-		Name: machine.Name, MAC: machine.MAC.String(), Room: p.roomOf(machine), Firmware: string(boot.client.Firmware),
+		Name: machine.Name, MAC: machine.MAC.String(), Room: k.roomOf(machine), Firmware: string(boot.client.Firmware),
 		Arch: printable(hardware.Arch, maxName), CPUs: hardware.CPUs, UsedCPUs: used.CPUs, Memory: hardware.Memory, UsedMemory: used.Memory,
 		Jobs: len(state.Queue.Running(machine.Name)), CPUModel: printable(hardware.CPUModel, maxName), Model: printable(hardware.Model, maxName),
 		Kernel: printable(hardware.Kernel, maxName), Drivers: hardware.Drivers, NoLimits: hardware.NoLimits, Lockdown: hardware.Lockdown,
-		Watchdog: hardware.Watchdog, WakeOnLAN: hardware.Wakes,
+		Watchdog: hardware.Watchdog, WakeOnLAN: hardware.Wakes, Gflops: hardware.Flops / 1e9, Features: k.Node(machine.Name).Features,
+	}
+	if hardware.CPUs > 0 {
+		node.Speed = k.speedOf(machine, present.condition.Throttling)
+	}
+	if machine.Faulty {
+		node.Note = whyFaulty + "; mend it, then run `nightgrid node resume`"
 	}
 	if address := cmp.Or(present.address, state.Leases[machine.MAC]); address.IsValid() {
 		node.Address = address.String()
@@ -82,9 +89,9 @@ func (p *planner) describeNode(machine journal.Machine) api.Node {
 		node.State = api.Ready
 	case report.fresh() && report.time.After(present.heard):
 		node.State, node.Note = api.Desktop, report.occupied
-	case p.walkedIn(machine):
+	case k.walkedIn(machine):
 		node.State, node.Note = api.Desktop, "someone took it back with a key"
-	case p.planOf(machine).Mode == room.Desktop && (boot.desktop && boot.called.After(present.heard) || isBooted(machine) && present.farewell != nil && present.farewell.Exit == link.Restart):
+	case k.planOf(machine).Mode == room.Desktop && (boot.desktop && boot.called.After(present.heard) || isBooted(machine) && present.farewell != nil && present.farewell.Exit == link.Restart):
 		node.State = api.Desktop
 	case node.Jobs > 0 || !present.heard.IsZero() && present.farewell == nil && !boot.called.After(present.heard):
 		node.State = api.Lost
@@ -155,13 +162,14 @@ func (h *Head) changeNode(text string, action api.NodeAction, change api.NodeCha
 			machine.Drained = true
 			tx.Do(journal.Change{Put: &machine})
 		case action == api.Resume:
-			machine.Drained = false
+			machine.Drained, machine.Faulty = false, false
+			tx.DoQueue(scheduler.Change{Pardon: machine.Name})
 			h.boot.forgive(machine.MAC)
 			machine = h.endWalkIn(tx, machine)
 		default:
 			err = badRequest(errors.New("this head knows no such action; use a command of the same release"))
 		}
-		node = h.planner(tx.State).describeNode(machine)
+		node = h.planner(tx.State).kinds().describeNode(machine)
 		return err
 	})
 	return node, err

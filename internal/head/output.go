@@ -77,8 +77,8 @@ func (s *outputStream) sendTask(ctx context.Context, number int) error {
 		var waiting string
 		// The state is read first: if it is final, all the output is there.
 		if err := s.read(func(state *journal.State, j *scheduler.Job) {
-			if task = j.Task(number); explain && j.State() == job.Pending {
-				waiting = s.planner(state).whyWaiting(j)
+			if task = j.Task(number); explain && j.State() == job.Pending && task.State == job.Pending {
+				waiting = s.planner(state).whyWaiting(j, number)
 			}
 		}); err != nil {
 			return err

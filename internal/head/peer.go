@@ -162,6 +162,12 @@ func (h *Head) admitNode(tx *journal.Tx, p *peer, hello link.Hello) (stale []job
 	if images.Arch(hello.Hardware.Arch).EFI() == "" {
 		return nil, errors.New("the node's architecture is unknown")
 	}
+	if sane := hello.Hardware.Flops > 0 && hello.Hardware.Flops < 1e15; !sane {
+		// What was measured holds until the CPU is replaced.
+		if hello.Hardware.Flops = 0; hello.Hardware.CPUModel == tx.Machines[p.name].Hardware.CPUModel {
+			hello.Hardware.Flops = tx.Machines[p.name].Hardware.Flops
+		}
+	}
 	if machine := tx.Machines[p.name]; !reflect.DeepEqual(machine.Hardware, hello.Hardware) {
 		machine.Hardware = hello.Hardware
 		tx.Do(journal.Change{Put: &machine})
@@ -175,9 +181,10 @@ func (h *Head) admitNode(tx *journal.Tx, p *peer, hello link.Hello) (stale []job
 	h.roster.connect(p)
 	var missed link.FromHead
 	for _, attempt := range tx.Queue.Running(p.name) {
-		switch stopping := tx.Queue.Job(attempt.Job).Task(attempt.Task).Stopping; {
+		task := tx.Queue.Job(attempt.Job).Task(attempt.Task)
+		switch stopping := task.Stopping || task.Moving; {
 		case stopping && !held[attempt]:
-			h.end(tx, attempt, job.Outcome{State: job.Lost})
+			h.end(tx, attempt, job.Outcome{State: job.Cancelled})
 		case stopping:
 			missed.Stop = append(missed.Stop, attempt)
 		case !held[attempt]:
@@ -206,7 +213,7 @@ func (h *Head) describeSite(p *peer, welcome link.Welcome) link.Welcome {
 func (h *Head) hear(p *peer, messages *bufio.Reader, log logKey) {
 	for {
 		message, _, err := wire.Receive[link.FromNode](messages)
-		if err != nil || !h.roster.hear(p) {
+		if err != nil || !h.roster.hear(p, message) {
 			return
 		}
 		for _, line := range message.Log {

@@ -27,6 +27,7 @@ type planner struct {
 	*settings  // hides the head's method of that name, which could give a later one
 	state      *journal.State
 	now        time.Time
+	journalNow time.Time // the same moment by the clock that jobs go by
 	clockDoubt string
 	plans      map[planKey]room.Plan
 }
@@ -38,7 +39,7 @@ type planKey struct {
 }
 
 func (h *Head) planner(state *journal.State) *planner {
-	p := &planner{Head: h, settings: h.settings(), state: state, now: h.options.Clock.Now(), plans: map[planKey]room.Plan{}}
+	p := &planner{Head: h, settings: h.settings(), state: state, now: h.options.Clock.Now(), journalNow: time.Now().Round(0), plans: map[planKey]room.Plan{}}
 	if len(p.schedules) > 0 {
 		p.clockDoubt = h.doubtClock(state, p.now)
 	}

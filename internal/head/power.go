@@ -199,7 +199,7 @@ func (p *pass) wakeForQueue() {
 	// Those that have let the queue down come last.
 	rank := func(machine journal.Machine) int { return map[bool]int{true: 1}[p.power.of(machine.Name).neverWoke] }
 	slices.SortStableFunc(p.asleep, func(a, b journal.Machine) int { return rank(a) - rank(b) })
-	for _, name := range p.state.Queue.Wake(append(p.working(), describe(p.coming)...), describe(p.asleep)) {
+	for _, name := range p.state.Queue.Wake(p.journalNow, append(kinds.working(), describe(p.coming)...), describe(p.asleep), p.Policy) {
 		p.wake(p.state.Machines[name], p.power.of(name))
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"nightgrid/internal/job"
@@ -19,6 +20,8 @@ type roster struct {
 	nodes map[job.NodeName]*presence
 	// awake is since when the head has been able to hear nodes without a break.
 	awake, ticked time.Time
+	// changes rises when a node may have come or gone, other than by falling silent.
+	changes atomic.Uint64
 }
 
 type presence struct {
@@ -28,6 +31,7 @@ type presence struct {
 	farewell  *link.Farewell // nil if it has said none
 	dismissed bool           // for being idle
 	doubted   bool           // its firmware has called since it was last heard
+	condition link.Condition
 }
 
 func newRoster() *roster {
@@ -41,19 +45,36 @@ func (r *roster) connect(p *peer) {
 	if old := r.nodes[p.name]; old != nil && old.peer != nil {
 		old.peer.close()
 	}
+	r.changes.Add(1)
 	r.nodes[p.name] = &presence{peer: p, address: p.address, heard: time.Now()}
 }
 
 // hear is false if the node has been given up, and its lease must not be renewed.
-func (r *roster) hear(p *peer) bool {
+func (r *roster) hear(p *peer, message link.FromNode) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	node := r.nodes[p.name]
 	if node == nil || node.peer != p {
 		return false
 	}
-	node.heard, node.doubted = time.Now(), false
+	if !node.live() {
+		r.changes.Add(1)
+	}
+	if node.heard, node.doubted = time.Now(), false; message.Beat != 0 {
+		node.condition = smoothed(node.condition, message.Condition)
+	}
 	return true
+}
+
+// smoothed lets about a minute of throttling count, and takes no number that a sane node would not send.
+func smoothed(before, now link.Condition) link.Condition {
+	sane := func(value, most float64) float64 {
+		if value > 0 {
+			return min(value, most)
+		}
+		return 0
+	}
+	return link.Condition{Throttling: before.Throttling + (sane(now.Throttling, 0.9)-before.Throttling)/16, Load: sane(now.Load, 1000)}
 }
 
 func (r *roster) with(name job.NodeName, change func(*presence)) {
@@ -61,6 +82,7 @@ func (r *roster) with(name job.NodeName, change func(*presence)) {
 	defer r.mu.Unlock()
 	if node := r.nodes[name]; node != nil {
 		change(node)
+		r.changes.Add(1)
 	}
 }
 
@@ -81,6 +103,7 @@ func (r *roster) disconnect(p *peer, farewell *link.Farewell) bool {
 	if node == nil || node.peer != p {
 		return false
 	}
+	r.changes.Add(1)
 	node.peer, node.farewell, node.dismissed = nil, farewell, false
 	return true
 }
@@ -92,6 +115,7 @@ func (r *roster) drop(name job.NodeName) {
 	if node := r.nodes[name]; node != nil && node.peer != nil {
 		node.peer.close()
 	}
+	r.changes.Add(1)
 	delete(r.nodes, name)
 }
 

@@ -114,6 +114,17 @@ func (h *Head) routes() http.Handler {
 		}),
 		"POST /v1/jobs/{job}/cancel": onJob(func(_ *http.Request, who caller, ref job.Ref) (api.Detail, error) { return h.cancelJob(who, ref) }),
 		"POST /v1/jobs/{job}/retry":  onJob(func(_ *http.Request, who caller, ref job.Ref) (api.Retried, error) { return h.retryJob(who, ref) }),
+		"POST /v1/jobs/{job}/hold": onJob(func(_ *http.Request, who caller, ref job.Ref) (api.None, error) {
+			return api.None{}, h.holdJob(who, ref, true)
+		}),
+		"POST /v1/jobs/{job}/release": onJob(func(_ *http.Request, who caller, ref job.Ref) (api.None, error) {
+			return api.None{}, h.holdJob(who, ref, false)
+		}),
+		"GET /v1/jobs/{job}/why": onJob(func(_ *http.Request, who caller, ref job.Ref) (api.Why, error) { return h.why(who, ref) }),
+		"GET /v1/usage": reply(func(r *http.Request, who caller) ([]api.Usage, error) {
+			return h.listUsage(who, r.FormValue("from"), r.FormValue("to"))
+		}),
+		"GET /v1/history": reply(func(_ *http.Request, who caller) ([]api.Ran, error) { return h.listHistory(who) }),
 		"PUT /v1/jobs/{job}/input": onJob(func(r *http.Request, who caller, ref job.Ref) (api.None, error) {
 			return api.None{}, h.putInput(r, who, ref)
 		}),

@@ -59,8 +59,8 @@ func (h *Head) submit(ctx context.Context, who caller, submission api.Submission
 		if err := h.pinImage(who, j.Spec); err != nil {
 			return err
 		}
-		if err := h.planner(tx.State).feasible(j.Spec); err != nil {
-			return badRequest(err)
+		if err := h.admit(tx, who, j); err != nil {
+			return err
 		}
 		if j.Spec.Image == job.DebianImage {
 			h.fetches.nativeDebian.Store(true)
@@ -82,8 +82,12 @@ func newJob(owner job.Owner, s api.Submission) (*scheduler.Job, error) {
 	if err := checkSubmission(s); err != nil {
 		return nil, err
 	}
+	program := api.Text("workflow")
+	if len(s.Command) > 0 {
+		program = s.Command[0]
+	}
 	spec := &job.Spec{
-		Name: printable(cmp.Or(s.Name, path.Base(string(s.Command[0]))), maxName), Owner: owner,
+		Name: printable(cmp.Or(s.Name, path.Base(string(program))), maxName), Owner: owner,
 		Args: api.Convert[string](s.Command), Env: job.NewEnvironment(api.Convert[string](s.Env)), Dir: string(s.Dir), Umask: s.Umask & 0o777,
 		CPUs: cmp.Or(s.CPUs, 1), Memory: s.Memory, Time: time.Duration(s.Seconds * float64(time.Second)),
 		Output: string(s.Output), Mounts: api.Convert[string](s.Mounts), Attached: s.Attached, Stdin: s.Stdin && s.Attached,
@@ -92,16 +96,12 @@ func newJob(owner job.Owner, s api.Submission) (*scheduler.Job, error) {
 	for _, l := range s.Links {
 		spec.Links = append(spec.Links, job.Link{Path: string(l.Path), Target: string(l.Target)})
 	}
-	j := &scheduler.Job{Key: scheduler.SubmitKey(s.Key), Spec: spec}
-	if s.Array == "" {
-		return j, nil
-	}
-	var err error
-	if j.Array, err = job.ParseArray(s.Array); err != nil {
+	j, err := withScheduling(spec, s)
+	if err != nil {
 		return nil, err
 	}
 	if first := spec.OutputPath(job.Attempt{}); j.Array.Len() > 1 && first != "" && first != os.DevNull && first == spec.OutputPath(job.Attempt{Task: 1}) {
-		return nil, errors.New("the array's tasks would overwrite one another's output; put %a in --output, which stands for the task")
+		return nil, errors.New("the job's tasks would overwrite one another's output; put %a in --output, which stands for the task")
 	}
 	return j, nil
 }
@@ -109,7 +109,7 @@ func newJob(owner job.Owner, s api.Submission) (*scheduler.Job, error) {
 func checkSubmission(s api.Submission) error {
 	hasNUL := func(text api.Text) bool { return strings.ContainsRune(string(text), 0) }
 	switch {
-	case len(s.Command) == 0 || s.Command[0] == "":
+	case s.Workflow == nil && (len(s.Command) == 0 || s.Command[0] == ""):
 		return errors.New("there is no command; name a program to run")
 	case slices.ContainsFunc(slices.Concat(s.Command, s.Env, s.Mounts, []api.Text{s.Dir, s.Output}), hasNUL):
 		return errors.New("an argument, a variable or a path holds a NUL byte, which Linux cannot pass on")
@@ -123,6 +123,10 @@ func checkSubmission(s api.Submission) error {
 		return fmt.Errorf("a job can have %d mounts; mount a directory that holds them instead", maxMounts)
 	case s.Scratch < 0 || s.IO < 0 || max(s.Memory, s.Scratch) > maxMemory:
 		return errors.New("no node has that much memory; give --mem, --scratch and --io sizes such as 2G")
+	case s.Priority < -api.MaxPriority || s.Priority > api.MaxPriority:
+		return fmt.Errorf("there is no priority %d; give --priority a number from -%d to %[2]d", s.Priority, api.MaxPriority)
+	case s.Retries < 0 || s.Retries > api.MaxRetries:
+		return fmt.Errorf("a task cannot be retried %d times; give --retries a number from 0 to %d", s.Retries, api.MaxRetries)
 	case len(s.Key) > maxKey || len(s.Name) > maxName:
 		return fmt.Errorf("a name can have %d bytes and a key %d; shorten it", maxName, maxKey)
 	}

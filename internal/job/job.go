@@ -40,6 +40,21 @@ const (
 	DebianImage  Image = "debian"
 )
 
+// Feature is a word that the site has given some of its nodes.
+type Feature string
+
+// ParseFeatures reads words in any case, separated by commas or spaces.
+func ParseFeatures(text string) (features []Feature, err error) {
+	const longest, most = 40, 32
+	for word := range strings.FieldsSeq(strings.ToLower(strings.ReplaceAll(text, ",", " "))) {
+		if len(word) > longest || len(features) == most || strings.Trim(word, "abcdefghijklmnopqrstuvwxyz0123456789-_.") != "" {
+			return nil, fmt.Errorf("%.50q cannot be a feature; write up to %d words, each of up to %d letters, digits and dashes", word, most, longest)
+		}
+		features = append(features, Feature(word))
+	}
+	return features, nil
+}
+
 // Arch is a processor architecture, as Debian and Go both name it.
 type Arch string
 
@@ -135,6 +150,14 @@ type Spec struct {
 	Scratch quantity.Bytes `cbor:"19,keyasint,omitempty"`
 	// IO is the most that it moves to and from the head in a second. Zero: no limit.
 	IO quantity.Bytes `cbor:"20,keyasint,omitempty"`
+	// Priority puts it before every job with a lower one.
+	Priority int       `cbor:"21,keyasint,omitempty"`
+	Features []Feature `cbor:"22,keyasint,omitempty"` // that its node must have
+	Retries  int       `cbor:"23,keyasint,omitempty"` // how often a task that fails runs again
+	// Divisible jobs may take their CPUs from several nodes of one room.
+	Divisible bool `cbor:"24,keyasint,omitempty"`
+	// Estimate is the owner's guess of its run time. It never ends a job.
+	Estimate time.Duration `cbor:"25,keyasint,omitempty"`
 }
 
 // OutputPath expands %j (job), %a (task) and %% in the --output pattern.

@@ -1,10 +1,8 @@
 package journal
 
 import (
-	"cmp"
 	"maps"
 	"net/netip"
-	"slices"
 	"time"
 
 	"nightgrid/internal/job"
@@ -24,9 +22,10 @@ type Machine struct {
 	// Key is that of its latest enrolment. No other certificate is accepted.
 	Key     link.Fingerprint `cbor:"5,keyasint,omitzero"`
 	Room    job.RoomName     `cbor:"6,keyasint,omitempty"`
-	Fixed   bool             `cbor:"7,keyasint,omitempty"` // a person chose its lease's address
-	Relayed bool             `cbor:"8,keyasint,omitempty"` // the head's broadcasts do not reach it
-	WalkIn  time.Time        `cbor:"9,keyasint,omitzero"`  // when someone last took it back
+	Fixed   bool             `cbor:"7,keyasint,omitempty"`  // a person chose its lease's address
+	Relayed bool             `cbor:"8,keyasint,omitempty"`  // the head's broadcasts do not reach it
+	WalkIn  time.Time        `cbor:"9,keyasint,omitzero"`   // when someone last took it back
+	Faulty  bool             `cbor:"10,keyasint,omitempty"` // the head has drained it
 }
 
 // Room is what the config does not say of one.
@@ -90,6 +89,8 @@ type State struct {
 	Spent    map[Nonce]time.Time
 	Rooms    map[job.RoomName]Room
 	Clock    Clock
+	// SiteChanges rises with each change that is not the queue's. It is not stored.
+	SiteChanges uint64
 
 	names   map[mac.Address]job.NodeName
 	holders map[netip.Addr]mac.Address
@@ -112,6 +113,9 @@ func (s *State) apply(change Change, now time.Time) {
 	if now.After(s.Clock.Latest) {
 		s.Clock.Latest = now
 	}
+	if change.Queue == nil {
+		s.SiteChanges++
+	}
 	switch {
 	case change.Room != nil:
 		s.Rooms[change.Room.Name] = *change.Room
@@ -127,6 +131,7 @@ func (s *State) apply(change Change, now time.Time) {
 		}
 	case change.Forget != "":
 		s.forget(change.Forget)
+		s.Queue.Apply(scheduler.Change{Pardon: change.Forget}, now)
 	case change.Lease != nil:
 		delete(s.holders, s.Leases[change.Lease.Machine])
 		delete(s.Leases, s.holders[change.Lease.Address])
@@ -163,9 +168,9 @@ func (s *State) image() image {
 	for nonce, expires := range s.Spent {
 		i.changes = append(i.changes, Change{Spend: &Spent{nonce, expires}})
 	}
-	// In order, each job joins the end of the waiting list.
-	for _, j := range slices.SortedFunc(s.Queue.Jobs(), func(a, b *scheduler.Job) int { return cmp.Compare(a.ID, b.ID) }) {
-		i.changes = append(i.changes, Change{Queue: &scheduler.Change{Add: j.Clone()}})
+	queue := s.Queue.Snapshot()
+	for at := range queue {
+		i.changes = append(i.changes, Change{Queue: &queue[at]})
 	}
 	return i
 }

@@ -112,19 +112,21 @@ func (y *year) head() {
 				outcome.State, y.completed = job.Completed, y.completed+1
 				delete(pc.ends, attempt)
 			}
-			y.queue.Apply(scheduler.Change{End: new(y.queue.Judge(attempt, outcome, nil))}, y.now)
+			y.queue.Apply(scheduler.Change{End: new(y.queue.Planner().Judge(attempt, outcome))}, y.now)
 		}
 		if linked && plan.Mode == Grid {
 			pc.deadline = y.now.Add(plan.Until.Sub(shown))
-			nodes = append(nodes, scheduler.Node{Name: pc.name, Resources: scheduler.Resources{CPUs: 2, Memory: quantity.GiB}, Left: plan.Until.Sub(shown) - link.EvictLead})
+			nodes = append(nodes, scheduler.Node{Name: pc.name, Resources: scheduler.Resources{CPUs: 2, Memory: quantity.GiB}, Windows: []scheduler.Window{{End: pc.deadline.Add(-link.EvictLead)}}})
 		} else if linked && !pc.deadline.IsZero() {
 			pc.deadline = y.now
 		}
 	}
-	for _, start := range y.queue.Place(nodes) {
-		y.queue.Apply(scheduler.Change{Start: &start}, y.now)
+	y.queue.Planner().Survey(nodes, scheduler.Policy{})
+	y.queue.Planner().Decide(y.now, func(change scheduler.Change) {
+		start := change.Start
+		y.queue.Apply(change, y.now)
 		y.pcs[slices.IndexFunc(y.pcs, func(pc *simulatedPC) bool { return pc.name == start.Node })].ends[start.Attempt] = y.now.Add(y.some(3 * time.Hour))
-	}
+	})
 }
 
 func TestPromise1AYearWithNoNodeInALesson(t *testing.T) {

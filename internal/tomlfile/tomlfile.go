@@ -1,4 +1,6 @@
-package config
+// Package tomlfile reads TOML that people write. A mistake is reported with its
+// line, its key and the fix.
+package tomlfile
 
 import (
 	"bytes"
@@ -12,51 +14,53 @@ import (
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
 
-	"nightgrid/internal/quantity"
 	"nightgrid/internal/spelling"
-	"nightgrid/internal/textfile"
 )
 
-const maxFileSize = quantity.MiB
-
-// source is a config file's text, for pointing at its mistakes.
-type source struct {
-	name  string
-	text  []byte
+// Source is a file's text, for pointing at its mistakes.
+type Source struct {
+	Name  string
+	Text  string
+	Err   error          // the first mistake in a value
 	lines map[string]int // by key, such as network.0.interface
-	err   error          // the first mistake
 }
 
-func readSource(name string) (*source, error) {
-	text, err := textfile.Read(name, maxFileSize)
-	if err != nil {
-		return nil, fmt.Errorf("read the config: %w", err)
-	}
-	return &source{name: name, text: []byte(text)}, nil
+// Texts is a list of strings, or just one.
+type Texts []string
+
+// UnmarshalText takes the one.
+func (t *Texts) UnmarshalText(text []byte) error {
+	*t = Texts{string(text)}
+	return nil
 }
 
-func (s *source) decode(into *document) error {
-	err := toml.NewDecoder(bytes.NewReader(s.text)).DisallowUnknownFields().Decode(into)
+// Decode fills a document, whose fields each have an example tag or are tables.
+func Decode[Document any](name, text string, into *Document) (*Source, error) {
+	s := &Source{Name: name, Text: text}
+	return s, s.decode(into, reflect.TypeFor[Document]())
+}
+
+func (s *Source) decode(into any, document reflect.Type) error {
+	err := toml.NewDecoder(bytes.NewReader(s.findKeys())).DisallowUnknownFields().Decode(into)
 	mistake, located := errors.AsType[*toml.DecodeError](err)
 	if !located {
 		if err != nil {
-			return fmt.Errorf("%s: %w", s.name, err)
+			return fmt.Errorf("%s: %w", s.Name, err)
 		}
-		s.findKeys()
 		return nil
 	}
 	line, _ := mistake.Position()
 	key := strings.ToLower(strings.Join(mistake.Key(), "."))
 	examples := map[string]string{}
-	collectExamples(reflect.TypeFor[document](), "", examples)
+	collectExamples(document, "", examples)
 	if _, unknown := errors.AsType[*toml.StrictMissingError](err); unknown {
-		return fmt.Errorf("%s:%d: unknown key %s; %s", s.name, line, key, suggest(key, examples))
+		return fmt.Errorf("%s:%d: unknown key %s; %s", s.Name, line, key, suggest(key, examples))
 	}
 	if example, known := examples[key]; known && strings.Contains(err.Error(), "cannot ") {
-		return fmt.Errorf("%s:%d: %s has the wrong kind of value; write it like %s", s.name, line, key, example)
+		return fmt.Errorf("%s:%d: %s has the wrong kind of value; write it like %s", s.Name, line, key, example)
 	}
 	return fmt.Errorf(`%s:%d: %s; write each line like key = "value", with straight quotes, and each key once`,
-		s.name, line, strings.TrimPrefix(mistake.Error(), "toml: "))
+		s.Name, line, strings.TrimPrefix(mistake.Error(), "toml: "))
 }
 
 // collectExamples shows how each key and table of a document is written.
@@ -105,16 +109,22 @@ func suggest(key string, examples map[string]string) string {
 	return "the keys here are " + strings.Join(siblings, ", ")
 }
 
-func (s *source) findKeys() {
+// findKeys also gives the text with its tables' names in lower case: the decoder
+// would let a [[Room]] replace each earlier [[room]].
+func (s *Source) findKeys() []byte {
 	s.lines = map[string]int{}
+	text := []byte(s.Text)
 	var parser unstable.Parser
 	table, counts, line, counted := "", map[string]int{}, 1, uint32(0)
-	for parser.Reset(s.text); parser.NextExpression(); {
+	for parser.Reset([]byte(s.Text)); parser.NextExpression(); {
 		var parts []string
 		for key := parser.Expression().Key(); key.Next(); {
 			parts = append(parts, strings.ToLower(string(key.Node().Data)))
-			line += bytes.Count(s.text[counted:key.Node().Raw.Offset], []byte("\n"))
+			line += strings.Count(s.Text[counted:key.Node().Raw.Offset], "\n")
 			counted = key.Node().Raw.Offset
+			if name := text[counted:][:key.Node().Raw.Length]; parser.Expression().Kind == unstable.ArrayTable && len(bytes.ToLower(name)) == len(name) {
+				copy(name, bytes.ToLower(name))
+			}
 		}
 		key := strings.Join(parts, ".")
 		switch parser.Expression().Kind {
@@ -129,33 +139,35 @@ func (s *source) findKeys() {
 		}
 		s.lines[key] = line
 	}
+	return text
 }
 
-// reject notes a mistake in the value of a key, or that a table lacks the key.
-func (s *source) reject(key string, why error) {
-	if s.err != nil || why == nil {
+// Reject notes a mistake in the value of a key, or that a table lacks the key.
+func (s *Source) Reject(key string, why error) {
+	if s.Err != nil || why == nil {
 		return
 	}
 	at, name := key, key[strings.LastIndex(key, ".")+1:]
 	for s.lines[at] == 0 && at != "" {
 		at, _ = splitKey(at)
 	}
-	s.err = fmt.Errorf("%s:%d: %s: %w", s.name, max(1, s.lines[at]), name, why)
+	s.Err = fmt.Errorf("%s:%d: %s: %w", s.Name, max(1, s.lines[at]), name, why)
 }
 
-// set parses a value into its place, unless it was left out.
-func set[T any](s *source, key, text string, parse func(string) (T, error), place *T) {
+// Set parses a value into its place, unless it was left out.
+func Set[T any](s *Source, key, text string, parse func(string) (T, error), place *T) {
 	if text = strings.TrimSpace(text); text != "" {
 		value, err := parse(text)
-		s.reject(key, err)
+		s.Reject(key, err)
 		*place = value
 	}
 }
 
-func setEach[T any](s *source, key string, texts []string, parse func(string) (T, error), place *[]T) {
+// SetEach is Set for a list.
+func SetEach[T any](s *Source, key string, texts []string, parse func(string) (T, error), place *[]T) {
 	for _, text := range texts {
 		value, err := parse(strings.TrimSpace(text))
-		s.reject(key, err)
+		s.Reject(key, err)
 		*place = append(*place, value)
 	}
 }
