@@ -10,7 +10,8 @@ import (
 func (r *round) awaitFasterHosts(c *claim, w *want, now offer) bool {
 	unrivalled := w.followsSpeed() && now.speed == r.fastest && now.cost == now.finish
 	// With more tasks than this, the slowest CPU is needed whatever the others do.
-	plenty := now.cost == now.finish && w.followsSpeed() && float64((c.size()-1)*w.spec.CPUs) > r.power/r.slowest
+	// A step may be worth a fast one even so.
+	plenty := now.cost == now.finish && w.followsSpeed() && w.job.flow == nil && float64(r.demand-w.spec.CPUs) > r.power/r.slowest
 	// Bandwidth that lies idle meanwhile is lost, and a faster host only needs more.
 	if unrivalled || plenty || w.ioOn(now.host.hall, now.speed) > 0 || w.overdue || !r.can(Waiting) || r.policy.Weights != (Weights{}) {
 		return false

@@ -62,9 +62,9 @@ type want struct {
 	needs quantity.Bytes
 	shuns job.NodeName
 	// lasts is the window that it needs and run its prediction, on the reference machine.
-	waited, lasts, run float64
-	sure, overdue      bool
-	runOn              map[string]time.Duration
+	lasts, run    float64
+	sure, overdue bool
+	runOn         map[string]time.Duration
 	// rate is its traffic in a second on the reference machine, and fetch what it reads besides on a cold node.
 	rate, fetch quantity.Bytes
 	// inputs is when its predecessors' results can be on any node but
@@ -199,7 +199,7 @@ func (r *round) serve(c *claim) bool {
 		return false
 	}
 	w := r.want(j, number)
-	w.overdue, w.waited = c.urgency == overdue, c.wait
+	w.overdue = c.urgency == overdue
 	if planned := r.plannedHost(w); planned != nil {
 		o, _ := r.offerOn(planned, w)
 		return r.start(c, w, o)

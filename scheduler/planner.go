@@ -26,8 +26,10 @@ type Planner struct {
 	// power is all CPUs times their speeds.
 	power, slowest, fastest float64
 	// freed are the hosts on which something has ended since the last round.
-	freed              []*host
-	moving             int
+	freed  []*host
+	moving int
+	// demand is the CPUs that all lanes asked for in the last thorough round.
+	demand             int
 	patience, movesDue float64
 	rounds             int
 	agenda
@@ -47,7 +49,7 @@ type host struct {
 	Node
 	hall *hall
 	free Resources
-	runs []run
+	runs []run // in no order
 	hold hold
 	// warm is the data that it has read lately, latest first.
 	warm [8]uint64
@@ -78,13 +80,10 @@ func (r *run) ends(now float64) float64 {
 	return max(now+1, min(r.limit, now+(now-r.start)*overrun))
 }
 
-// releases is when a hold counts on its end. A hard one goes by the limit.
+// releases is when a hold counts on its end. A limit is trusted before a guess.
 func (r *run) releases(now float64, hard bool) float64 {
-	switch late := r.start + (r.expected-r.start)*unsureRunning; {
-	case hard:
+	if hard || !r.sure && r.limit != never() {
 		return max(now+1, r.limit)
-	case !r.sure && late > now:
-		return max(now+1, min(r.limit, late))
 	}
 	return r.ends(now)
 }
@@ -174,7 +173,7 @@ func (p *Planner) vacated(j *Job, task *Task) {
 	grant := task.Grant
 	for _, share := range grant.Parts(j.SpecOf(grant.Attempt.Task)) {
 		if h := p.named[share.Node]; h != nil {
-			h.runs = slices.DeleteFunc(h.runs, func(r run) bool { return r.task == task })
+			h.remove(task)
 			p.setFree(h, h.free.plus(share.Resources))
 			p.freed = append(p.freed, h)
 		}
@@ -186,6 +185,15 @@ func (p *Planner) vacated(j *Job, task *Task) {
 	if h, data := p.named[grant.Node], j.profileOf(grant.Attempt.Task).data; h != nil && task.Traffic > 0 && !h.isWarm(data) {
 		copy(h.warm[1:], h.warm[:])
 		h.warm[0] = data
+	}
+}
+
+func (h *host) remove(task *Task) {
+	for i := range h.runs {
+		if last := len(h.runs) - 1; h.runs[i].task == task {
+			h.runs[i], h.runs[last], h.runs = h.runs[last], run{}, h.runs[:last]
+			return
+		}
 	}
 }
 

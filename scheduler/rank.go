@@ -108,16 +108,17 @@ func (r *round) rank(c *claim) {
 func (r *round) rankAll(claims []*claim) []*claim {
 	claims = slices.DeleteFunc(claims, (*claim).closed)
 	var oldest *claim
-	work := 0.0
+	work, demand := 0.0, 0
 	for _, c := range claims {
 		r.rank(c)
-		c.urgency, work = calm, work+math.Round(c.run*float64(c.cpus()*c.size())) // whole numbers sum alike in any order
+		cpus := c.cpus() * c.size()
+		c.urgency, demand, work = calm, demand+cpus, work+math.Round(c.run*float64(cpus)) // whole numbers sum alike in any order
 		if c.deserving && (oldest == nil || c.wait > oldest.wait || c.wait == oldest.wait && compareClaims(c, oldest) < 0) {
 			oldest = c
 		}
 	}
 	if r.thorough {
-		r.patience = min(basePatience+queuePatience*work/max(r.power, 1e-3), 7*day)
+		r.demand, r.patience = demand, min(basePatience+queuePatience*work/max(r.power, 1e-3), 7*day)
 	}
 	switch {
 	case oldest == nil:

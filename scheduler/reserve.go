@@ -2,7 +2,6 @@ package scheduler
 
 import (
 	"cmp"
-	"math"
 	"slices"
 )
 
@@ -15,17 +14,16 @@ type hold struct {
 	// hard holds are for overdue tasks. They go by time limits and not by
 	// predictions, so the time that they promise never slips.
 	hard bool
-	// caution, of a hall's, scales the predictions of those that would pass. A
-	// host's hold costs little, and yields to no guess.
-	caution float64
+	// loose holds are those of halls. A host's costs little, and yields to no guess.
+	loose bool
 }
 
 func (r *round) outlasts(h *hold, o offer) bool {
 	switch {
 	case h.round != r.rounds:
 		return false
-	case !h.hard && h.caution > 0:
-		return min(o.limit, r.now+(o.finish-r.now)*h.caution) > h.at
+	case !h.hard && h.loose:
+		return min(o.limit, r.now+(o.finish-r.now)*passingRun) > h.at
 	case !h.hard && o.sure:
 		return min(o.limit, o.finish) > h.at
 	}
@@ -99,7 +97,7 @@ func (r *round) holdIn(hall *hall, w *want) (next hold, finish float64, found bo
 	if next, found = r.earliest(free, Resources{CPUs: w.spec.CPUs}, releases, w); !found || cpus < w.spec.CPUs {
 		return next, 0, false
 	}
-	next.caution = leastCaution * math.Exp(cautionGrowth*w.waited/r.patience)
+	next.loose = true
 	return next, next.at + w.run/slowest.Speed*NetworkCost(nodes, hall.bandwidth), r.fitsWindow(slowest, w, next.at)
 }
 

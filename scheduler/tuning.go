@@ -21,10 +21,10 @@ const (
 // A score is the logarithm of the wait, less these multiples of others.
 const (
 	headStart   = 300.0 // seconds of waiting that every task starts with
-	runWeight   = 1.2
-	limitWeight = 1.1
+	runWeight   = 1.7
+	limitWeight = 0.6
 	widthWeight = 0.1
-	heldWeight  = 2.5 // of the owner's part of all CPUs, with no logarithm
+	heldWeight  = 4.0 // of the owner's part of all CPUs, with no logarithm
 	greedWeight = 2.0
 	// A backlog is scored as a task of backlogRun. Jobs that were submitted one by
 	// one make a backlog if they are so many, and would fill the site for so long.
@@ -44,12 +44,10 @@ const (
 )
 
 // A room is held for a divided task once that has waited holdAfter times its run.
-// Predictions are scaled by these for it, and caution grows with the wait.
+// Others pass it if this part of their predictions fits, since most end early.
 const (
-	holdAfter     = 5.0
-	unsureRunning = 6.0
-	leastCaution  = 0.55
-	cautionGrowth = 0.6
+	holdAfter  = 5.0
+	passingRun = 0.55
 )
 
 // A task waits or moves only to end within this part of the time that it would take otherwise.
