@@ -50,7 +50,10 @@ func parseWfFormat(text string) (*Workload, error) {
 	var document wfDocument
 	if err := json.Unmarshal([]byte(text), &document); err != nil {
 		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-			err = fmt.Errorf("line %d: %w", 1+strings.Count(text[:min(int(syntax.Offset), len(text))], "\n"), err)
+			err = fmt.Errorf("line %d: %w", lineAt(text, syntax.Offset), err)
+		}
+		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+			err = fmt.Errorf("line %d: %s cannot be a JSON %s", lineAt(text, wrong.Offset), strings.ToLower(wrong.Field), wrong.Value)
 		}
 		return nil, fmt.Errorf("%w; check that it is a whole workflow in WfFormat", err)
 	}
@@ -82,6 +85,10 @@ func parseWfFormat(text string) (*Workload, error) {
 	}
 	addTransfers(steps, tasks, sizes)
 	return &Workload{Jobs: []Submission{{Job: scheduler.NewWorkflow(&job.Spec{CPUs: 1}, steps), Runs: runs}}, Rooms: classroom()}, nil
+}
+
+func lineAt(text string, offset int64) int {
+	return 1 + strings.Count(text[:min(int(offset), len(text))], "\n")
 }
 
 // tasks brings every version into one form.

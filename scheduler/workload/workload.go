@@ -76,7 +76,7 @@ func Read(file io.Reader, name string) (*Workload, error) {
 const maxTitle = 20
 
 func parse(text string) (*Workload, error) {
-	if strings.HasPrefix(strings.TrimSpace(text), "{") {
+	if strings.HasPrefix(strings.TrimSpace(text), "{") || strings.Contains(text, `"schemaVersion"`) {
 		return parseWfFormat(text)
 	}
 	text = textfile.Lines(text)
