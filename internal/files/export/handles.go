@@ -76,7 +76,8 @@ func (s *session) reopenReadOnly(r *files.Request) error {
 	})
 }
 
-func (s *session) openByInode(r *files.Request) *openFile {
+// openByInode looks through all handles only for a file that has lost its name.
+func (s *session) openByInode(r *files.Request, nameless bool) *openFile {
 	usable := func(file *openFile) bool {
 		// The head's own copy of a private file must never be changed.
 		return file.inode == r.Inode && (!r.Modifies() || file.writable || s.zone(r.Path) == shared)
@@ -84,7 +85,7 @@ func (s *session) openByInode(r *files.Request) *openFile {
 	if file := s.handles[r.Handle]; file != nil && (file.writable || usable(file)) {
 		return file
 	}
-	if r.Path == "" {
+	if nameless {
 		for _, file := range s.handles {
 			if usable(file) {
 				return file

@@ -196,6 +196,12 @@ func (s *session) stat(r *files.Request) (attr *files.Attr, err error) {
 		attr, err = stat(file)
 		return err
 	})
+	if gone(err) && r.Inode != (files.Inode{}) {
+		// An fstat comes without its handle, and another machine may have taken the name.
+		if file := s.openByInode(r, true); file != nil {
+			return stat(file.File)
+		}
+	}
 	return attr, err
 }
 
@@ -209,7 +215,7 @@ func madeUp(name string, mode uint32) *files.Attr {
 // withTarget calls use with the file that a request is about: an open one if it
 // can, since that may have lost its name.
 func (s *session) withTarget(r *files.Request, locate func(string) (place, error), use func(*os.File) error) error {
-	if file := s.openByInode(r); file != nil {
+	if file := s.openByInode(r, r.Path == ""); file != nil {
 		return use(file.File)
 	}
 	at, err := locate(r.Path)

@@ -194,6 +194,9 @@ func (c *Client) exchange(request files.Request, data []byte) (files.Reply, []by
 			break
 		}
 		if reply, replyData, err := stream.call(&request, data); err == nil {
+			if reply.Errno() == syscall.ESTALE {
+				c.changes.Add(1) // someone else's, which outdates the listings all the same
+			}
 			c.note(&c.hidden, reply.Hidden)
 			c.note(&c.private, reply.Private)
 			c.spend(len(replyData))

@@ -39,25 +39,38 @@ func (h *handle) caching() uint32 {
 // takes no longer than asking a neighbour would.
 const maxInline = 16 << 10
 
-func (n *node) Open(_ context.Context, flags uint32) (fs.FileHandle, uint32, syscall.Errno) {
-	h := n.newHandle(flags)
-	client, request := n.request(files.Open, h)
-	if known := n.knownVersion(); known != nil && known.Size > 0 && known.Size <= maxInline && !client.cache.Has(firstChunk(known)) {
-		request.Size = maxInline
+func (n *node) Open(ctx context.Context, flags uint32) (fs.FileHandle, uint32, syscall.Errno) {
+	h, writes := n.newHandle(flags), n.writes.Load()
+	r, retrying := n.mount.takeRetry(ctx)
+	attr := r.attr
+	if retrying && r.opened != nil && r.opened.flags == h.flags && attr.Inode == n.inode {
+		h = r.opened
+	} else {
+		reply := n.open(h)
+		if reply.Errno() == syscall.ESTALE && h.flags == syscall.O_RDONLY && !retrying {
+			n.mount.expectRetry(ctx)
+		}
+		if attr = reply.Attr; reply.Errno() != 0 {
+			return nil, 0, reply.Errno()
+		}
 	}
-	writes := n.writes.Load()
-	reply, content := client.call(request, nil)
-	if reply.Errno() != 0 {
-		return nil, 0, reply.Errno()
-	}
-	if len(content) > 0 {
-		client.cache.Put(firstChunk(new(reply.Attr.Version())), content)
-	}
-	if n.pagesHold(reply.Attr, writes) {
+	if n.pagesHold(attr, writes) {
 		return h, h.caching() | fuse.FOPEN_KEEP_CACHE, 0
 	}
 	_ = n.NotifyContent(-1, 0) // drops the size too; fails only if nothing is cached
 	return h, h.caching(), 0
+}
+
+func (n *node) open(h *handle) files.Reply {
+	client, request := n.request(files.Open, h)
+	if known := n.knownVersion(); known != nil && known.Size > 0 && known.Size <= maxInline && !client.cache.Has(firstChunk(known)) {
+		request.Size = maxInline
+	}
+	reply, content := client.call(request, nil)
+	if len(content) > 0 {
+		client.cache.Put(firstChunk(new(reply.Attr.Version())), content)
+	}
+	return reply
 }
 
 func firstChunk(version *files.Version) job.Digest {
@@ -150,16 +163,19 @@ func (n *node) Fsync(ctx context.Context, f fs.FileHandle, _ uint32) syscall.Err
 }
 
 func (n *node) Release(_ context.Context, f fs.FileHandle) syscall.Errno {
-	client, request := n.request(files.Release, f)
-	if request.Handle == 0 {
-		return 0
+	if h, open := f.(*handle); open {
+		h.release()
 	}
-	if !client.locks.release(request.Handle) && request.Flags&syscall.O_ACCMODE == syscall.O_RDONLY {
+	return 0
+}
+
+func (h *handle) release() {
+	if !h.client.locks.release(h.id) && h.flags&syscall.O_ACCMODE == syscall.O_RDONLY {
 		select {
-		case client.released <- request.Handle:
-			return 0
+		case h.client.released <- h.id:
+			return
 		default:
 		}
 	}
-	return client.ask(files.Request{Op: files.Release, Handle: request.Handle}).Errno()
+	h.client.ask(files.Request{Op: files.Release, Handle: h.id})
 }

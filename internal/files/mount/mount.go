@@ -24,7 +24,8 @@ const (
 	// unseen. Opening a file always asks the head.
 	briefly = time.Second
 	// long bounds the same for the host image where inotify is blind, as on NFS.
-	long = time.Minute
+	long       = time.Minute
+	maxRetries = 256
 )
 
 // Mount is one FUSE file system, whose root is the head's. It is served until
@@ -34,11 +35,13 @@ type Mount struct {
 	root     node
 	client   atomic.Pointer[Client]
 	listings *lru.Cache[*node, *listing]
+	retries  *lru.Cache[uint32, retry] // by thread
 }
 
 func newMount(client *Client, image bool) *Mount {
 	m := &Mount{image: image}
 	m.listings, _ = lru.New[*node, *listing](maxListings)
+	m.retries, _ = lru.New[uint32, retry](maxRetries)
 	m.root.mount = m
 	m.Use(client)
 	return m

@@ -106,7 +106,12 @@ func attributes(reply files.Reply, out *fuse.AttrOut) syscall.Errno {
 }
 
 func (n *node) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
-	reply, valid := n.lookUp(name)
+	reply, valid := files.Reply{}, briefly
+	if r, retrying := n.mount.takeRetry(ctx); retrying {
+		reply = n.lookUpAgain(ctx, name, r)
+	} else {
+		reply, valid = n.lookUp(name)
+	}
 	if known := n.GetChild(name); known != nil && reply.Attr != nil {
 		// Package fs keeps the node that it has, which must not lag behind the kernel.
 		if child := own(known.Operations()); child.inode == reply.Attr.Inode {
