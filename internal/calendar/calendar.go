@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -15,6 +14,7 @@ import (
 	ics "github.com/arran4/golang-ical"
 	"golang.org/x/text/unicode/norm"
 
+	"nightgrid/internal/lazy"
 	"nightgrid/internal/quantity"
 	"nightgrid/internal/room"
 )
@@ -73,10 +73,10 @@ func Read(ctx context.Context, text string, query Query) (Result, error) {
 	return r.Result, nil
 }
 
-var word = regexp.MustCompile(`[\pL\pM]+|\pN+`)
+var word = lazy.Regexp(`[\pL\pM]+|\pN+`)
 
 func words(text string) string {
-	found := word.FindAllString(strings.ToLower(norm.NFC.String(text)), -1)
+	found := word().FindAllString(strings.ToLower(norm.NFC.String(text)), -1)
 	for i := range found {
 		found[i] = strings.TrimLeft(found[i], "0") + " "
 	}

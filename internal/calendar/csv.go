@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
+	"nightgrid/internal/lazy"
 	"nightgrid/internal/room"
 	"nightgrid/internal/sheet"
 )
@@ -16,13 +16,13 @@ import (
 // lessonRow has its start and end parted into a day and a time of day.
 type lessonRow struct{ startDay, start, endDay, end, place string }
 
-var dayAndClock = regexp.MustCompile(`(?i)^(.*[^\s,])(?:T|[\s,]+)(\d{1,2}:\d\d.*)$`)
+var dayAndClock = lazy.Regexp(`(?i)^(.*[^\s,])(?:T|[\s,]+)(\d{1,2}:\d\d.*)$`)
 
 func splitDay(day, text string) (string, string) {
-	if parts := dayAndClock.FindStringSubmatch(text); parts != nil {
+	if parts := dayAndClock().FindStringSubmatch(text); parts != nil {
 		return parts[1], parts[2]
 	}
-	if parts := dayAndClock.FindStringSubmatch(day); parts != nil {
+	if parts := dayAndClock().FindStringSubmatch(day); parts != nil {
 		day = parts[1] // a spreadsheet's date with its midnight
 	}
 	return day, text
@@ -60,11 +60,11 @@ func (r *reading) readCSV(text string) error {
 	return nil
 }
 
-var withOffset = regexp.MustCompile(`^(.*?\d)(?:\.0+)? ?(Z|[+-]\d\d:?\d\d)$`)
+var withOffset = lazy.Regexp(`^(.*?\d)(?:\.0+)? ?(Z|[+-]\d\d:?\d\d)$`)
 
 // splitZone takes a zone off a time that names its own.
 func (r *reading) splitZone(clock string) (string, *time.Location) {
-	if parts := withOffset.FindStringSubmatch(clock); parts != nil {
+	if parts := withOffset().FindStringSubmatch(clock); parts != nil {
 		if named, err := time.Parse("Z0700", strings.ReplaceAll(parts[2], ":", "")); err == nil {
 			_, offset := named.Zone()
 			return parts[1], time.FixedZone("", offset)
@@ -116,11 +116,11 @@ func (r *reading) addRow(row lessonRow, dates dateReader) error {
 type dateReader struct{ orders []string }
 
 var (
-	numericDate    = regexp.MustCompile(`^\d\d?[/-]\d\d?[/-]\d+$`)
-	leadingWeekday = regexp.MustCompile(`(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*[., ]+`)
+	numericDate    = lazy.Regexp(`^\d\d?[/-]\d\d?[/-]\d+$`)
+	leadingWeekday = lazy.Regexp(`(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*[., ]+`)
 )
 
-func tidyDate(text string) string { return leadingWeekday.ReplaceAllString(text, "") }
+func tidyDate(text string) string { return leadingWeekday().ReplaceAllString(text, "") }
 
 func parseAs(text string, layouts ...string) (date time.Time, ok bool) {
 	for _, layout := range layouts {
@@ -136,7 +136,7 @@ func parseAs(text string, layouts ...string) (date time.Time, ok bool) {
 func newDateReader(days []string) dateReader {
 	return dateReader{slices.DeleteFunc([]string{"2/1/Y", "1/2/Y"}, func(order string) bool {
 		return slices.ContainsFunc(days, func(text string) bool {
-			if text = tidyDate(text); !numericDate.MatchString(text) {
+			if text = tidyDate(text); !numericDate().MatchString(text) {
 				return false
 			}
 			_, fits := parseAs(strings.ReplaceAll(text, "-", "/"), order)
@@ -147,7 +147,7 @@ func newDateReader(days []string) dateReader {
 
 func (d dateReader) parse(text string) (time.Time, error) {
 	layouts, plain := []string{"2006-1-2", "2006/1/2", "2006.1.2", "20060102", "2.1.Y", "2 Jan Y", "2 January Y", "2-Jan-Y", "Jan 2, Y", "January 2, Y", "Jan 2 Y"}, tidyDate(text)
-	if numericDate.MatchString(plain) {
+	if numericDate().MatchString(plain) {
 		if layouts, plain = d.orders, strings.ReplaceAll(plain, "-", "/"); len(layouts) != 1 {
 			return time.Time{}, fmt.Errorf("%.40q may have the day or the month first, and the other rows do not settle it; write dates like 2027-01-31", text)
 		}

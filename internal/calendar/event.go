@@ -3,7 +3,6 @@ package calendar
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -11,6 +10,7 @@ import (
 	ics "github.com/arran4/golang-ical"
 	"github.com/teambition/rrule-go"
 
+	"nightgrid/internal/lazy"
 	"nightgrid/internal/quantity"
 	"nightgrid/internal/room"
 )
@@ -107,11 +107,11 @@ func (f *icsFile) parseEvent(all properties) (e event, err error) {
 	return e, nil
 }
 
-var isoDuration = regexp.MustCompile(`^\+?P(?:(\d+)W)?(?:(\d+)D)?(?:T(\d+H)?(\d+M)?(\d+S)?)?$`)
+var isoDuration = lazy.Regexp(`^\+?P(?:(\d+)W)?(?:(\d+)D)?(?:T(\d+H)?(\d+M)?(\d+S)?)?$`)
 
 // lengthTo takes an end, or a duration.
 func (f *icsFile) lengthTo(start moment, end ics.BaseProperty) (time.Duration, error) {
-	if parts := isoDuration.FindStringSubmatch(strings.ToUpper(end.Value)); parts != nil {
+	if parts := isoDuration().FindStringSubmatch(strings.ToUpper(end.Value)); parts != nil {
 		if !strings.ContainsAny(end.Value, "123456789") {
 			return 0, nil
 		}

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"regexp"
 	"strings"
 	"time"
 
@@ -15,6 +14,7 @@ import (
 	"nightgrid/internal/authority"
 	"nightgrid/internal/job"
 	"nightgrid/internal/journal"
+	"nightgrid/internal/lazy"
 	"nightgrid/internal/link"
 	"nightgrid/internal/wire"
 )
@@ -105,12 +105,12 @@ func (h *Head) spend(tx *journal.Tx, claim authority.Claim, machine journal.Mach
 	return nil
 }
 
-var hostName = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$`)
+var hostName = lazy.Regexp(`^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$`)
 
 // parseNodeName takes a name in either case, since host names have none.
 func parseNodeName(text string) (job.NodeName, error) {
 	name := strings.ToLower(strings.TrimSpace(text))
-	if !hostName.MatchString(name) || name == "localhost" {
+	if !hostName().MatchString(name) || name == "localhost" {
 		return "", fmt.Errorf("%.70q cannot be a node's name; use up to 63 letters, digits and inner dashes", text)
 	}
 	return job.NodeName(name), nil

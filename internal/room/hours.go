@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"nightgrid/internal/lazy"
 )
 
 // Hours are a time of day on some days of the week. They may end the next day.
@@ -20,8 +22,8 @@ type Hours struct {
 const clockPattern = `(\d{1,2})(?:[:.h]?(\d\d)(?::(\d\d))?)?h? ?([ap])?(?:\.?m\.?)?`
 
 var (
-	oneClock   = regexp.MustCompile(`^` + clockPattern + `$`)
-	hoursToken = regexp.MustCompile(`^(?:(\d[^-,;]*?) ?- ?(\d[\d:.h]*(?: ?[ap]\.?m\b\.?)?)|([a-z]+)\.?(?: ?- ?([a-z]+)\.?)?)[ ,;:/&]*`)
+	oneClock   = lazy.Regexp(`^` + clockPattern + `$`)
+	hoursToken = lazy.Regexp(`^(?:(\d[^-,;]*?) ?- ?(\d[\d:.h]*(?: ?[ap]\.?m\b\.?)?)|([a-z]+)\.?(?: ?- ?([a-z]+)\.?)?)[ ,;:/&]*`)
 )
 
 // tidy spells dashes and spaces in one way.
@@ -32,7 +34,7 @@ func tidy(text string) string {
 
 // ParseClock reads a time of day such as 07:30, 7.30, 0730, 24:00 or 6pm.
 func ParseClock(text string) (time.Duration, error) {
-	if parts := oneClock.FindStringSubmatch(tidy(text)); parts != nil {
+	if parts := oneClock().FindStringSubmatch(tidy(text)); parts != nil {
 		hour, _ := strconv.Atoi(parts[1])
 		minute, _ := strconv.Atoi(parts[2])
 		second, _ := strconv.Atoi(parts[3])
@@ -102,7 +104,7 @@ func parseHours(rest string) (list []Hours, err error) {
 	var days [7]bool
 	timed := false
 	for rest != "" {
-		token := hoursToken.FindStringSubmatch(rest)
+		token := hoursToken().FindStringSubmatch(rest)
 		switch {
 		case token == nil:
 			return nil, fmt.Errorf("%.20q is neither days nor a span of time", rest)
