@@ -23,8 +23,8 @@ func (r *round) awaitFasterHosts(c *claim, w *want, now offer) bool {
 		c.booked, c.bookedIn = 0, r.rounds
 	}
 	worth := worthAHost
-	if w.job.flow == nil && len(r.queue.lanes) > 1 {
-		worth = worthAContestedHost
+	if w.job.flow == nil && len(r.users) > 1 {
+		worth = worthAContest
 	}
 	before := r.now + (now.cost-r.now)*worth
 	for rivals := r.rivals(w, now.host.hall, before); c.booked < c.size(); c.booked++ {

@@ -21,22 +21,21 @@ type Job struct {
 	Array     job.Array     `cbor:"4,keyasint"`
 	Submitted time.Time     `cbor:"5,keyasint"`
 	Tasks     map[int]*Task `cbor:"6,keyasint,omitempty"`
-	Cancelled bool          `cbor:"7,keyasint,omitempty"` // covers the tasks not in Tasks
 	Summary   Summary       `cbor:"8,keyasint,omitzero"`
 	// Workflow comes with an Array that numbers its steps from 1.
 	Workflow job.Workflow `cbor:"9,keyasint,omitempty"`
 	// Awaits is the dependencies that have not been met.
 	Awaits []job.Dependency `cbor:"10,keyasint,omitempty"`
-	// OnHold keeps its pending tasks from starting.
-	OnHold bool `cbor:"11,keyasint,omitempty"`
 	// Reason says why the scheduler has cancelled it or put it on hold.
-	Reason string `cbor:"12,keyasint,omitempty"`
+	Reason    string `cbor:"12,keyasint,omitempty"`
+	Cancelled bool   `cbor:"7,keyasint,omitempty"`  // covers the tasks not in Tasks
+	OnHold    bool   `cbor:"11,keyasint,omitempty"` // keeps its pending tasks from starting
 
-	next int // every position below this one is in Tasks
-	profile
-	flow *flow
 	// taskAwaited is true if another job may depend on a single task of it.
 	taskAwaited bool
+	next        int // every position below this one is in Tasks
+	profile
+	flow *flow
 }
 
 // Summary totals the stored tasks, so that a listing never walks them.

@@ -53,127 +53,7 @@ func (p *Planner) Decide(now time.Time, do func(Change)) (again time.Time) {
 	return instant(r.revisit)
 }
 
-// want is a task that looks for a node.
-type want struct {
-	job    *Job
-	number int
-	spec   *job.Spec
-	profile
-	needs quantity.Bytes
-	shuns job.NodeName
-	// lasts is the window that it needs and run its prediction, on the reference machine.
-	lasts, run    float64
-	sure, overdue bool
-	runOn         map[string]time.Duration
-	// rate is its traffic in a second on the reference machine, and fetch what it reads besides on a cold node.
-	rate, fetch quantity.Bytes
-	// inputs is when its predecessors' results can be on any node but
-	// source, and inputsAtSource when they can be there.
-	inputs, inputsAtSource float64
-	source                 job.NodeName
-}
-
-func (r *round) want(j *Job, number int) *want {
-	w := &want{job: j, number: number, spec: j.SpecOf(number), profile: j.profileOf(number)}
-	w.lasts = w.spec.Time.Seconds()
-	w.run, w.sure = r.queue.past.predict(w.spec, w.kind)
-	if task := j.Tasks[number]; task != nil {
-		if w.lasts, w.run = max(w.lasts, task.Outlasts.Seconds()), max(w.run, task.Outlasts.Seconds()); task.Shuns {
-			w.shuns = task.Node
-		}
-		if task.Needs > 0 {
-			w.needs = min(task.Needs, r.largestMemory(w.spec))
-		}
-	}
-	if r.can(IOAwareness) {
-		record := r.queue.past.record(w.kind)
-		w.rate, w.fetch = cmp.Or(w.spec.IO, record.Rate), max(0, record.Cold-record.Warm)
-	}
-	if j.flow != nil {
-		w.runOn = j.Workflow[number-1].EstimateOn
-		w.awaitInputs()
-	}
-	return w
-}
-
 func (r *round) can(ability Ability) bool { return r.policy.Without&ability == 0 }
-
-func (w *want) awaitInputs() {
-	for _, edge := range w.job.Workflow[w.number-1].After {
-		from := w.job.Tasks[edge.From+1]
-		if from == nil || edge.Transfer == 0 {
-			continue
-		}
-		switch arrives := seconds(from.Ended) + edge.Transfer.Seconds(); {
-		case from.Node == w.source:
-			w.inputs = max(w.inputs, arrives)
-		case arrives > w.inputs:
-			w.inputs, w.inputsAtSource, w.source = arrives, w.inputs, from.Node
-		default:
-			w.inputsAtSource = max(w.inputsAtSource, arrives)
-		}
-	}
-}
-
-// RunTimeOn looks a node up in a step's own estimates.
-func RunTimeOn(estimates map[string]time.Duration, n *Node) (time.Duration, bool) {
-	if len(estimates) == 0 {
-		return 0, false
-	}
-	if estimate, found := estimates[string(n.Name)]; found {
-		return estimate, true
-	}
-	for _, feature := range n.Features {
-		if estimate, found := estimates[string(feature)]; found {
-			return estimate, true
-		}
-	}
-	estimate, found := estimates[string(n.Room)]
-	return estimate, found
-}
-
-// finish predicts the task's end, were it to start on a host at some time.
-func (w *want) finish(h *host, start float64) float64 {
-	inputs := w.inputs
-	if h.Name == w.source {
-		inputs = w.inputsAtSource
-	}
-	return max(start, inputs) + w.takes(h)
-}
-
-func (w *want) takes(h *host) float64 {
-	takes := w.run / h.Speed
-	if estimate, found := RunTimeOn(w.runOn, &h.Node); found {
-		takes = estimate.Seconds()
-	}
-	if bandwidth := h.hall.bandwidth; bandwidth > 0 && w.fetch > bandwidth && !h.isWarm(w.data) {
-		takes += float64(w.fetch) / float64(bandwidth)
-	}
-	return takes
-}
-
-// handicap makes a host the last resort if the task has failed there, or would be evicted.
-func (w *want) handicap(h *host, finish, closes float64) float64 {
-	if h.Name == w.shuns || w.sure && finish > closes {
-		return 7 * day
-	}
-	return 0
-}
-
-// followsSpeed is true if the fastest host is the best.
-func (w *want) followsSpeed() bool { return w.runOn == nil && w.inputs == 0 && w.fetch == 0 }
-
-// ioOn is the part of a room's bandwidth that the task counts for at some speed.
-// One task alone always fits, and light use that was only learnt is not counted.
-func (w *want) ioOn(hall *hall, speed float64) quantity.Bytes {
-	switch {
-	case w.spec.IO > 0:
-		return min(w.rate, hall.bandwidth)
-	case w.rate < hall.bandwidth/50:
-		return 0
-	}
-	return min(quantity.Bytes(float64(w.rate)*speed), hall.bandwidth)
-}
 
 // offer is a way to start a task now. With no host, there is none.
 type offer struct {
@@ -295,8 +175,6 @@ func (r *round) admits(h *host, w *want) (closes float64, refusal Refusal) {
 		return closes, ""
 	}
 }
-
-func (w *want) limitOn(h *host) float64 { return h.stretch(cmp.Or(w.spec.Time.Seconds(), never())) }
 
 func (r *round) offerOn(h *host, w *want) (offer, Refusal) {
 	closes, refusal := r.admits(h, w)

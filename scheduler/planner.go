@@ -16,13 +16,14 @@ import (
 // The site is a tree of halls, which are rooms, and hosts, which are nodes. Only
 // those with free CPUs take part in a round.
 type Planner struct {
-	queue  *Queue
-	policy Policy
-	halls  []*hall
-	hosts  []*host
-	named  map[job.NodeName]*host
-	rooms  map[job.RoomName]*hall
-	free   int // CPUs
+	queue     *Queue
+	policy    Policy
+	halls     []*hall
+	hosts     []*host
+	named     map[job.NodeName]*host
+	rooms     map[job.RoomName]*hall
+	free      int            // CPUs
+	bandwidth quantity.Bytes // of all halls
 	// power is all CPUs times their speeds.
 	power, slowest, fastest float64
 	// freed are the hosts on which something has ended since the last round.
@@ -117,7 +118,9 @@ func (p *Planner) Survey(nodes []Node, policy Policy) {
 		p.setFree(h, node.Resources)
 	}
 	slices.SortFunc(p.halls, func(a, b *hall) int { return cmp.Compare(a.name, b.name) })
+	p.bandwidth = 0
 	for _, hall := range p.halls {
+		p.bandwidth += hall.bandwidth
 		slices.SortFunc(hall.hosts, func(a, b *host) int { return cmp.Or(cmp.Compare(b.Speed, a.Speed), cmp.Compare(a.Name, b.Name)) })
 		p.hosts = append(p.hosts, hall.hosts...)
 	}

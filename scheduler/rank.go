@@ -22,6 +22,8 @@ type claim struct {
 	wait, run float64
 	// deserving is false while its user or its array is well served.
 	deserving, served bool
+	// hopeless is true once no node that works now has been found to suit it.
+	hopeless bool
 	// booked counts its tasks that wait for a faster node.
 	booked, bookedIn int
 	blockedIn        int // a round
@@ -103,30 +105,80 @@ func (r *round) rank(c *claim) {
 	// It grows without bound as one user's part of all recent use nears the whole.
 	greed := -math.Log(max(0, 1-s.committed(c.user)/max(r.used, 1e-3)) + 1e-9)
 	c.score = math.Log(wait+headStart) - runWeight*math.Log(run) - limitWeight*math.Log(limit) - widthWeight*math.Log(cpus) - heldWeight*held - greedWeight*greed
+	if c.backlog > 0 && r.isBoundByBandwidth(j, number) {
+		c.score += mixingBonus
+	}
+}
+
+// isBoundByBandwidth is true of tasks that would fill the rooms' networks with
+// less than half of the CPUs. They leave the others room, and cannot catch up
+// on bandwidth that has lain idle.
+func (r *round) isBoundByBandwidth(j *Job, number int) bool {
+	if r.bandwidth == 0 || !r.can(IOAwareness) {
+		return false
+	}
+	spec := j.SpecOf(number)
+	rate := cmp.Or(spec.IO, r.queue.past.record(j.profileOf(number).kind).Rate)
+	return float64(rate)*float64(r.cpus)/float64(spec.CPUs) > 2*float64(r.bandwidth)
 }
 
 func (r *round) rankAll(claims []*claim) []*claim {
 	claims = slices.DeleteFunc(claims, (*claim).closed)
-	var oldest *claim
 	work, demand := 0.0, 0
 	for _, c := range claims {
 		r.rank(c)
 		cpus := c.cpus() * c.size()
 		c.urgency, demand, work = calm, demand+cpus, work+math.Round(c.run*float64(cpus)) // whole numbers sum alike in any order
-		if c.deserving && (oldest == nil || c.wait > oldest.wait || c.wait == oldest.wait && compareClaims(c, oldest) < 0) {
-			oldest = c
-		}
 	}
 	if r.thorough {
 		r.demand, r.patience = demand, min(basePatience+queuePatience*work/max(r.power, 1e-3), 7*day)
 	}
-	switch {
-	case oldest == nil:
-	case oldest.wait > r.patience:
-		oldest.urgency = overdue
-	case oldest.wait > r.patience*lateAfter:
-		oldest.urgency = late
+	if oldest := r.oldestLate(claims); oldest != nil {
+		if oldest.urgency = late; oldest.wait > r.patience {
+			oldest.urgency = overdue
+		}
 	}
 	slices.SortFunc(claims, compareClaims)
 	return claims
+}
+
+// oldestLate passes over the lanes that no reservation would help, so that they hide no other.
+func (r *round) oldestLate(claims []*claim) *claim {
+	const mostTries = 1 << 20 // lanes times hosts
+	var lateClaims []*claim
+	for _, c := range claims {
+		if c.deserving && !c.hopeless && c.wait > r.patience*lateAfter {
+			lateClaims = append(lateClaims, c)
+		}
+	}
+	slices.SortFunc(lateClaims, func(a, b *claim) int {
+		if a.wait != b.wait {
+			return cmp.Compare(b.wait, a.wait)
+		}
+		return compareClaims(a, b)
+	})
+	for _, c := range lateClaims[:min(len(lateClaims), mostTries/max(1, len(r.hosts)))] {
+		if j, _ := c.first(); r.users[c.user].reached(j, 0, c.cpus(), c.user) != "" {
+			continue
+		}
+		if c.hopeless = !r.fitsWhenEmpty(r.want(c.first())); !c.hopeless {
+			return c
+		}
+	}
+	return nil
+}
+
+func (r *round) fitsWhenEmpty(w *want) bool {
+	for _, hall := range r.halls {
+		cpus := 0
+		for _, h := range hall.hosts {
+			if _, refusal := r.admits(h, w); refusal != "" {
+				continue
+			}
+			if cpus += h.cpusFor(w.spec, h.Resources); cpus >= w.spec.CPUs {
+				return true
+			}
+		}
+	}
+	return false
 }

@@ -177,7 +177,7 @@ func (r *round) awaitFasterRoom(w *want, now offer) bool {
 	if !r.can(RoomChoice) || !r.can(Waiting) || w.overdue || r.reservations == 0 || len(r.halls) == 1 {
 		return false
 	}
-	if !r.reserveRoom(w, r.now+(now.cost-r.now)*worthARoom) {
+	if !r.reserveRoom(w, r.now+(now.cost-r.now)*worthAContest) {
 		return false
 	}
 	r.reservations = max(0, r.reservations-1)

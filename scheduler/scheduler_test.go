@@ -37,12 +37,14 @@ func TestBackfillTakesOnlyWhatEndsInTime(t *testing.T) {
 	s.expect(t, "5.0.1@a")
 }
 
-func TestNoJobStarves(t *testing.T) {
+func TestNoJobStarvesEvenBehindAnOlderOneThatCannotRun(t *testing.T) {
 	s := newSite(Policy{}, node("a", 2, 1))
+	s.submit(job.Spec{Features: []job.Feature{"gone"}}, "")
+	s.pass(time.Hour)
 	wide := s.submit(job.Spec{CPUs: 2, Time: 100 * time.Hour, Priority: -1}, "")
 	for s.now.Before(morning().Add(8*24*time.Hour)) && wide.State() == job.Pending {
 		// Two short jobs always wait, and their ends never coincide.
-		for s.Queued(0) < 5 {
+		for s.Queued(0) < 6 {
 			s.submit(job.Spec{Time: 2 * time.Hour}, "")
 		}
 		if s.decide(); wide.State() == job.Pending {
@@ -174,6 +176,21 @@ func TestBandwidthIsSharedOutAndOtherWorkFillsTheCPUs(t *testing.T) {
 	s.expect(t, "1.1.1@a", "1.2.1@a")
 	s.submit(job.Spec{}, "1-9")
 	s.expect(t, "2.1.1@a", "2.2.1@a")
+}
+
+func TestAFreeCPUGoesToTheBacklogThatBandwidthHoldsBack(t *testing.T) {
+	for without, want := range map[Ability]string{0: "2.3.1@a", IOAwareness: "1.5.1@a"} {
+		a := node("a", 6, 1)
+		a.Bandwidth = 100 * quantity.MiB
+		s := newSite(Policy{Without: without}, a)
+		s.do(Change{Hold: s.submit(job.Spec{}, "1-9").ID})
+		s.submit(job.Spec{IO: 50 * quantity.MiB}, "1-99%2")
+		s.decide()
+		s.do(Change{Release: 1})
+		s.decide()
+		s.end(job.Attempt{Job: 2, Task: 1, Number: 1}, job.Outcome{State: job.Completed})
+		s.expect(t, want)
+	}
 }
 
 func TestTrafficIsLearntAndEnforced(t *testing.T) {

@@ -26,6 +26,7 @@ const (
 	widthWeight = 0.1
 	heldWeight  = 4.0 // of the owner's part of all CPUs, with no logarithm
 	greedWeight = 2.0
+	mixingBonus = 4.0 // added for a backlog that is bound by bandwidth
 	// A backlog is scored as a task of backlogRun. Jobs that were submitted one by
 	// one make a backlog if they are so many, and would fill the site for so long.
 	backlogRun  = 4.0 * hour
@@ -52,8 +53,7 @@ const (
 
 // A task waits or moves only to end within this part of the time that it would take otherwise.
 const (
-	worthAHost          = 0.95
-	worthAContestedHost = 0.7 // which other jobs may get first
-	worthARoom          = 0.8
-	worthAMove          = 0.9
+	worthAHost    = 0.95
+	worthAContest = 0.5 // for a room, or a host that other users may get first
+	worthAMove    = 0.9
 )

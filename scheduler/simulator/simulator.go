@@ -143,7 +143,7 @@ func (s *simulation) submitFrom(next int) {
 }
 
 func (s *simulation) isFeasible(j *scheduler.Job) bool {
-	return scheduler.Feasible(j.Spec, s.describe(true), s.clock()) == nil
+	return scheduler.Feasible(j.Spec, s.describe(), s.clock()) == nil
 }
 
 // live is the scheduler that the head runs.
@@ -153,7 +153,7 @@ type live struct {
 }
 
 func (l *live) resurvey() {
-	l.queue.Planner().Survey(l.describe(false), scheduler.Policy{Without: l.Without})
+	l.queue.Planner().Survey(l.working(), scheduler.Policy{Without: l.Without})
 }
 func (*live) arrived(*scheduler.Job)    {}
 func (*live) ended(*scheduler.Job, int) {}

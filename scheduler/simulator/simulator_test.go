@@ -128,12 +128,12 @@ func TestEveryPolicyEndsEveryJobAndRepeatsItself(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
 		work := &workload.Workload{Rooms: machines(t, "2x2@0.5+1x4,3@2")}
 		if rapid.Bool().Draw(rt, "lessons") {
-			work.Rooms[0].Hours = lessons
+			work.Rooms[0].Hours, work.Rooms[1].Hours = lessons, lessons
 		}
 		var at, longest time.Duration
 		for range rapid.IntRange(1, 12).Draw(rt, "jobs") {
 			takes := time.Duration(rapid.IntRange(1, 180).Draw(rt, "minutes")) * time.Minute
-			at, longest = at+time.Duration(rapid.IntRange(0, 3).Draw(rt, "pause"))*time.Hour, max(longest, takes)
+			at, longest = at+rapid.SampledFrom([]time.Duration{0, 1, 3, 400}).Draw(rt, "pause")*time.Hour, max(longest, takes)
 			spec := &job.Spec{CPUs: rapid.IntRange(1, 4).Draw(rt, "cpus"), Divisible: rapid.Bool().Draw(rt, "divisible"), Time: takes * time.Duration(rapid.IntRange(0, 2).Draw(rt, "limit"))}
 			work.Jobs = append(work.Jobs, workload.Submission{At: at, Job: &scheduler.Job{Spec: spec}, Runs: []time.Duration{takes}})
 		}

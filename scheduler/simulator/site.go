@@ -62,20 +62,22 @@ func (s *simulation) build() {
 	s.changed = true
 }
 
-func (s *simulation) describe(all bool) []scheduler.Node {
-	if all && s.everyNode != nil && !s.changed {
-		return s.everyNode
-	}
-	s.everyNode = s.everyNode[:0]
-	var up []scheduler.Node
-	for _, n := range s.nodes {
-		n.Windows = n.room.windows
-		if s.everyNode = append(s.everyNode, n.Node); n.isUp() {
-			up = append(up, n.Node)
+// describe lists every node, whether it is up or not.
+func (s *simulation) describe() []scheduler.Node {
+	if s.everyNode == nil {
+		for _, n := range s.nodes {
+			n.Windows = n.room.windows
+			s.everyNode = append(s.everyNode, n.Node)
 		}
 	}
-	if all {
-		return s.everyNode
+	return s.everyNode
+}
+
+func (s *simulation) working() (up []scheduler.Node) {
+	for i, node := range s.describe() {
+		if s.nodes[i].isUp() {
+			up = append(up, node)
+		}
 	}
 	return up
 }
@@ -105,7 +107,7 @@ func (s *simulation) change(nodes []*node, why string, change func()) {
 		n.account(s.now)
 	}
 	change()
-	s.changed = true
+	s.changed, s.everyNode = true, nil
 	for _, n := range nodes {
 		if n.isUp() {
 			continue
