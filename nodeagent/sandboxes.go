@@ -20,6 +20,8 @@ import (
 const (
 	// keepEmpty is how long an emptied sandbox waits for another job like its last.
 	keepEmpty = 2 * time.Second
+	// keepLast is for someone who tries one command after another.
+	keepLast = 5 * time.Minute
 	// spareAfter lets the job that took the spare init start first.
 	spareAfter = 100 * time.Millisecond
 )
@@ -41,12 +43,21 @@ type sandboxes struct {
 
 type box struct {
 	*sandbox.Sandbox
-	files  *mount.Mount
-	image  imageKey
-	memory quantity.Bytes
-	layout sandbox.Layout
-	job    job.ID // the last to use it
-	expiry *time.Timer
+	files   *mount.Mount
+	image   imageKey
+	layout  sandbox.Layout
+	last    series
+	emptied time.Time
+	expiry  *time.Timer
+}
+
+// series is tasks that expect nothing of one another, and so can keep the kernel's
+// caches: those of one array, but not a workflow's steps or a retry.
+type series struct {
+	job     job.ID
+	step    string
+	attempt int
+	memory  quantity.Bytes
 }
 
 func newSandboxes(n *node) *sandboxes {
@@ -81,11 +92,12 @@ func (s *sandboxes) configure(welcome link.Welcome) {
 
 // take returns an empty sandbox whose files are served through client.
 func (s *sandboxes) take(assignment link.Assignment, img *image, client *mount.Client) (*box, error) {
-	id := assignment.Attempt.Job
-	if b := s.remove(func(b *box) bool { return b.job == id && b.image == img.imageKey && b.memory == assignment.Memory }); b != nil {
+	id := series{assignment.Attempt.Job, assignment.Spec.Name, assignment.Attempt.Number, assignment.Memory}
+	if b := s.remove(func(b *box) bool { return b.last == id && b.image == img.imageKey }); b != nil {
 		b.files.Use(client)
 		return b, nil
 	}
+	go client.Connect()
 	layout, err := s.layout(assignment, img)
 	if err != nil {
 		return nil, err
@@ -95,12 +107,12 @@ func (s *sandboxes) take(assignment link.Assignment, img *image, client *mount.C
 		return len(layout.Shares) == 0 && b.image == img.imageKey && reflect.DeepEqual(b.layout, layout)
 	}); b != nil {
 		b.files.Use(client)
-		if b.job = id; b.files.Forget(append([]string{layout.Dir}, layout.Exports...)) {
+		if b.last = id; b.Alive() && b.files.Forget(append([]string{layout.Dir}, layout.Exports...)) {
 			return b, nil
 		}
 		go b.Close()
 	}
-	b := &box{image: img.imageKey, memory: assignment.Memory, layout: layout, job: id}
+	b := &box{image: img.imageKey, layout: layout, last: id}
 	if b.Sandbox, err = s.newInit(); err != nil {
 		return nil, err
 	}
@@ -175,9 +187,18 @@ func (s *sandboxes) release(b *box, reusable bool) {
 		go s.empty[0].Close()
 		s.empty = slices.Delete(s.empty, 0, 1)
 	}
-	b.expiry = time.AfterFunc(keepEmpty, func() {
-		if s.remove(func(other *box) bool { return other == b }) != nil {
-			b.Close()
-		}
-	})
+	b.emptied, b.expiry = time.Now(), time.AfterFunc(keepEmpty, func() { s.expire(b) })
+}
+
+func (s *sandboxes) expire(b *box) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch at := slices.Index(s.empty, b); {
+	case at < 0:
+	case len(s.empty) == 1 && time.Since(b.emptied) < keepLast:
+		b.expiry.Reset(keepEmpty)
+	default:
+		s.empty = slices.Delete(s.empty, at, at+1)
+		go b.Close()
+	}
 }

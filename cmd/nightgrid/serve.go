@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -43,6 +44,7 @@ func serveCommand() *cobra.Command {
 }
 
 func (o *serveOptions) serve(cmd *cobra.Command, _ []string) error {
+	debug.SetGCPercent(50) // a long queue is most of the heap, and a head may be a Pi
 	o.Config = o.configure
 	o.State, o.Cache, o.Agents, o.Log = cli.State(cmd), images.DefaultCache(), head.AgentsDir(), cmd.ErrOrStderr()
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP) // the config reloads by itself

@@ -1,7 +1,9 @@
 package api
 
 import (
+	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -154,8 +156,20 @@ func (c *Client) Submit(ctx context.Context, submission Submission) (job.ID, err
 }
 
 // Jobs lists the caller's unfinished jobs, or all of them.
-func (c *Client) Jobs(ctx context.Context, all bool) ([]Job, error) {
-	return get[[]Job](ctx, c, fmt.Sprintf("/jobs?all=%t", all))
+func (c *Client) Jobs(ctx context.Context, all bool) (jobs []*Job, err error) {
+	err = c.exchange(ctx, http.MethodGet, func() string { return fmt.Sprintf("/jobs?all=%t", all) }, nil, func(r io.Reader) error {
+		rows := json.NewDecoder(bufio.NewReaderSize(r, 64<<10))
+		_, err := rows.Token()
+		for jobs = []*Job{}; err == nil && rows.More(); {
+			jobs = append(jobs, new(Job))
+			err = rows.Decode(jobs[len(jobs)-1])
+		}
+		if _, end := rows.Token(); err != nil || end != nil {
+			return &cutOffError{cmp.Or(err, end)}
+		}
+		return nil
+	})
+	return jobs, err
 }
 
 // Job describes one job or task.

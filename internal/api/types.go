@@ -3,6 +3,7 @@
 package api
 
 import (
+	"bytes"
 	"encoding/json"
 	"net/netip"
 	"time"
@@ -41,6 +42,10 @@ func (t Text) MarshalJSON() ([]byte, error) {
 
 // UnmarshalJSON reads either form.
 func (t *Text) UnmarshalJSON(data []byte) error {
+	if data[0] == '"' && bytes.IndexByte(data, '\\') < 0 { // the caller has checked the syntax
+		*t = Text(data[1 : len(data)-1])
+		return nil
+	}
 	if data[0] != '{' {
 		return json.Unmarshal(data, (*string)(t))
 	}

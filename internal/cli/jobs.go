@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,18 +20,19 @@ import (
 
 func jobsCommand() *cobra.Command {
 	var all bool
-	cmd := listing("jobs", "List unfinished jobs", func(cmd *cobra.Command, _ []string) ([]api.Job, error) {
+	cmd := listing("jobs", "List unfinished jobs", func(cmd *cobra.Command, _ []string) ([]*api.Job, error) {
+		debug.SetGCPercent(-1) // nearly all that it allocates is needed until it exits
 		return connect(cmd).Jobs(cmd.Context(), all)
 	}, showJobs)
 	cmd.Flags().BoolVarP(&all, "all", "a", false, "list finished jobs too")
 	return cmd
 }
 
-func showJobs(cmd *cobra.Command, jobs []api.Job) error {
+func showJobs(cmd *cobra.Command, jobs []*api.Job) error {
 	rows := make([][]string, 0, len(jobs)+1)
 	rows = append(rows, []string{"ID", "NAME", "USER", "STATE", "NODE", "TIME", "EXIT", "TASKS"})
 	for _, j := range jobs {
-		rows = append(rows, []string{j.Ref().String(), fmt.Sprintf("%.30s", j.Name), j.User, string(j.State), string(j.Node), elapsed(j), exitCode(j), describeCounts(j.Counts)})
+		rows = append(rows, []string{j.Ref().String(), fmt.Sprintf("%.30s", j.Name), j.User, string(j.State), string(j.Node), elapsed(*j), exitCode(*j), describeCounts(j.Counts)})
 	}
 	return table(cmd.OutOrStdout(), rows)
 }

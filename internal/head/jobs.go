@@ -1,8 +1,10 @@
 package head
 
 import (
+	"bufio"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -107,11 +109,24 @@ func (h *Head) eachJob(who caller, all bool, visit func(*scheduler.Job)) error {
 	})
 }
 
-func (h *Head) listJobs(who caller, all bool) ([]api.Job, error) {
-	list := []api.Job{}
-	err := h.eachJob(who, all, func(j *scheduler.Job) { list = append(list, summarise(j, job.Ref{Job: j.ID})) })
-	slices.SortFunc(list, func(a, b api.Job) int { return cmp.Compare(a.ID, b.ID) })
-	return list, err
+// listJobs writes a job at a time, so that the caller can read meanwhile.
+func (h *Head) listJobs(w http.ResponseWriter, r *http.Request, who caller) error {
+	var list []*api.Job
+	if err := h.eachJob(who, flag(r, "all"), func(j *scheduler.Job) { list = append(list, new(summarise(j, job.Ref{Job: j.ID}))) }); err != nil {
+		return err
+	}
+	slices.SortFunc(list, func(a, b *api.Job) int { return cmp.Compare(a.ID, b.ID) })
+	out := bufio.NewWriterSize(w, 64<<10)
+	rows := json.NewEncoder(out)
+	_ = out.WriteByte('[') // these fail only if the caller has gone
+	for i, row := range list {
+		if i > 0 {
+			_ = out.WriteByte(',')
+		}
+		_, list[i] = rows.Encode(row), nil
+	}
+	_, _ = out.WriteByte(']'), out.Flush()
+	return nil
 }
 
 func (h *Head) holdJob(who caller, ref job.Ref, hold bool) error {

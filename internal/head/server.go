@@ -108,7 +108,7 @@ func (h *Head) routes() http.Handler {
 	}
 	for pattern, handler := range map[string]handler{
 		"POST /v1/jobs": withBody(h.submit),
-		"GET /v1/jobs":  reply(func(r *http.Request, who caller) ([]api.Job, error) { return h.listJobs(who, flag(r, "all")) }),
+		"GET /v1/jobs":  h.listJobs,
 		"GET /v1/jobs/{job}": onJob(func(r *http.Request, who caller, ref job.Ref) (api.Detail, error) {
 			return h.getJob(r.Context(), who, ref, flag(r, "wait"))
 		}),

@@ -17,7 +17,6 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"nightgrid/internal/wire"
 	"nightgrid/scheduler"
 )
 
@@ -211,7 +210,7 @@ func (j *Journal) decide(batch []request) {
 func (j *Journal) commit(tx *Tx) (err error) {
 	if len(tx.changes) > 0 {
 		e := &entry{Time: tx.Now, Changes: tx.changes}
-		if e.encoded, err = wire.Marshal(e); err == nil {
+		if e.encoded, err = e.encode(); err == nil {
 			j.replica.proposed.Store(e)
 			err = j.raft.Apply(e.encoded, 0).Error()
 		}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
+	"github.com/klauspost/compress/s2"
 	"github.com/klauspost/compress/zstd"
 
 	"nightgrid/internal/job"
@@ -22,6 +23,20 @@ type entry struct {
 	Changes []Change  `cbor:"2,keyasint"`
 
 	encoded []byte
+}
+
+// encode compresses, since jobs that come together repeat one environment.
+func (e *entry) encode() ([]byte, error) {
+	plain, err := wire.Marshal(e)
+	return bytes.Clone(s2.Encode(nil, plain)), err
+}
+
+func decodeEntry(encoded []byte) (*entry, error) {
+	plain, err := s2.Decode(nil, encoded)
+	if err != nil {
+		return nil, err
+	}
+	return wire.Unmarshal[*entry](plain)
 }
 
 // replica is Raft's state machine: the state as of the last commit.
@@ -39,7 +54,7 @@ func (r *replica) Apply(log *raft.Log) any {
 	e := r.proposed.Load()
 	var err error
 	if e == nil || !bytes.Equal(e.encoded, log.Data) {
-		e, err = wire.Unmarshal[*entry](log.Data)
+		e, err = decodeEntry(log.Data)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -10,10 +10,7 @@ import (
 	"nightgrid/internal/lab"
 )
 
-const (
-	slots = 64
-	idle  = 2500 * time.Millisecond // so that no sandbox is left to reuse
-)
+const slots = 64
 
 // batchSystem is a head and one node, as seen from a shell.
 type batchSystem struct {
@@ -52,20 +49,22 @@ func (s batchSystem) arrayRate(tasks int) float64 {
 
 func milliseconds(span time.Duration) float64 { return span.Seconds() * 1000 }
 
-func (s batchSystem) latency() float64 {
-	time.Sleep(idle)
-	before, _ := s.shell("date +%s%N; " + s.stamp + " > /dev/null")
+// latency is for an idle node, and a directory in which a job has run before or not.
+func (s batchSystem) latency(dir string) float64 {
+	time.Sleep(time.Second)
+	before, _ := s.shell("cd " + dir + "; date +%s%N; " + s.stamp + " > /dev/null; pwd > ../last; sleep 0.1")
 	s.drain()
-	after, _ := s.shell("cat stamp; rm stamp")
+	after, _ := s.shell(`cd "$(cat last)"; cat stamp; rm stamp`)
 	return milliseconds(time.Duration(get(strconv.Atoi(after)) - get(strconv.Atoi(before))))
 }
 
-type jobFigures struct{ array, submits, unrelated, latency, roundTrip float64 }
+type jobFigures struct{ array, submits, unrelated, latency, firstLatency, roundTrip float64 }
 
 func (s batchSystem) measure() (f jobFigures) {
 	const runs, separate = 30, 500
 	s.shell(s.run)
-	f.latency = medianOf(9, s.latency)
+	f.firstLatency = medianOf(9, func() float64 { return s.latency("$(mktemp -dp .)") })
+	f.latency = medianOf(9, func() float64 { return s.latency("$(cat last)") })
 	_, took := s.shell(repeat(runs, s.run))
 	f.roundTrip = milliseconds(took) / runs
 	f.array = medianOf(3, func() float64 { return s.arrayRate(1000) })
@@ -108,9 +107,14 @@ func (b bench) jobs() {
 	heading("Jobs", "Slurm")
 	ratio("Array of 1,000", "/s", ours.array, theirs.array, "15 x")
 	ratio("Array of 100,000, beside Slurm's 1,000", "/s", system.arrayRate(100_000), theirs.array, "15 x")
-	ratio("500 unrelated jobs", "/s", ours.unrelated, theirs.unrelated, "5 x")
+	ratio("500 unrelated jobs from a shell's loop", "/s", ours.unrelated, theirs.unrelated, "5 x")
+	started := time.Now()
+	b.submitByAPI(system, 5000, fromAShell())
+	system.drain()
+	ratio("5,000 unrelated jobs by our API, beside those 500", "/s", 5000/time.Since(started).Seconds(), theirs.unrelated, "5 x")
 	ratio("Submit commands in a row", "/s", ours.submits, theirs.submits, "1 x")
 	ratio("Submit to first instruction", "ms", ours.latency, theirs.latency, "0.02 x")
+	ratio("That, in a new directory", "ms", ours.firstLatency, theirs.firstLatency, "0.02 x")
 	ratio("Round trip of `run true`", "ms", ours.roundTrip, theirs.roundTrip, "0.5 x")
 	var inside, outside float64
 	for range 3 {

@@ -34,9 +34,11 @@ func (s batchSystem) listing() (took, memory float64) {
 	return s.milliseconds(s.list), s.headMebibytes()
 }
 
-// submitByAPI gives jobs a second. Each has the environment that the command would send.
+func fromAShell() api.Submission { return api.Submission{Env: api.Convert[api.Text](os.Environ())} }
+
+// submitByAPI gives jobs a second.
 func (b bench) submitByAPI(s batchSystem, count int, like api.Submission) float64 {
-	like.Command, like.Dir, like.Env = []api.Text{"/bin/true"}, api.Text(s.room.Path("work")), api.Convert[api.Text](os.Environ())
+	like.Command, like.Dir = []api.Text{"/bin/true"}, api.Text(s.room.Path("work"))
 	started := time.Now()
 	var calling sync.WaitGroup
 	for range callers {
@@ -55,8 +57,9 @@ func (b bench) submitByAPI(s batchSystem, count int, like api.Submission) float6
 func (b bench) queue() {
 	system, done := b.oneNode()
 	system.shell(system.pause)
-	rate := b.submitByAPI(system, pending, api.Submission{})
+	rate := b.submitByAPI(system, pending, fromAShell())
 	took, memory := system.listing()
+	bareRate := b.submitByAPI(system, pending, api.Submission{})
 	done()
 	slurm, done := b.slurm()
 	defer done()
@@ -64,7 +67,8 @@ func (b bench) queue() {
 	_, submitting := slurm.shell(fmt.Sprintf("for part in 1 2 3 4; do %s & done; wait", repeat(pending/4, slurm.submit)))
 	theirTime, theirMemory := slurm.listing()
 	heading("50,000 pending jobs", "Slurm")
-	ratio("Submitting: by our API, and by four sbatch loops", "/s", rate, pending/submitting.Seconds(), "10,000 /s")
+	ratio("Submitting: by our API, and by four sbatch loops", "/s", bareRate, pending/submitting.Seconds(), "10,000 /s")
+	ratio("That, with a shell's environment in each", "/s", rate, pending/submitting.Seconds(), "10,000 /s")
 	ratio("Listing them", "ms", took, theirTime, "0.5 x")
 	ratio("The head's memory", "MiB", memory, theirMemory, "0.5 x")
 }

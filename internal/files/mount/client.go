@@ -141,6 +141,9 @@ func (s *stream) close() {
 	s.conn.Close()
 }
 
+// Connect spares the first request the wait for a stream.
+func (c *Client) Connect() { _, _ = c.connect() }
+
 func (c *Client) connect() (*stream, error) {
 	c.dialling.Lock()
 	defer c.dialling.Unlock()
