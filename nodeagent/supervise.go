@@ -97,7 +97,7 @@ func supervise(ctx context.Context, options Options, log io.Writer, obey func(li
 	}
 	defer control.Close()
 	process := &exec.Cmd{
-		Path: program, Args: []string{linkName}, Env: []string{}, Dir: "/", Stderr: log, ExtraFiles: []*os.File{theirs},
+		Path: program, Args: []string{linkName}, Env: []string{sandbox.SmallPages}, Dir: "/", Stderr: log, ExtraFiles: []*os.File{theirs},
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWPID, Unshareflags: unix.CLONE_NEWNS},
 	}
 	err = process.Start()

@@ -118,7 +118,7 @@ func (p *Past) book(j *Job, task *Task) {
 		MemoryAsked: ran * float64(grant.Memory), MemoryUsed: ran * float64(task.PeakMemory), Traffic: float64(task.Traffic),
 	}
 	if !task.State.Final() {
-		usage.CPULost = held
+		usage.CPULost = usage.CPUCharged
 	}
 	if grant.Limit > 0 {
 		usage.TimeAsked, usage.TimeUsed = grant.Limit.Seconds(), ran

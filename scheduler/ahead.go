@@ -13,7 +13,7 @@ func (r *round) awaitFasterHosts(c *claim, w *want, now offer) bool {
 	// A step may be worth a fast one even so.
 	plenty := now.cost == now.finish && w.followsSpeed() && w.job.flow == nil && float64(r.demand-w.spec.CPUs) > r.power/r.slowest
 	// Bandwidth that lies idle meanwhile is lost, and a faster host only needs more.
-	if unrivalled || plenty || w.ioOn(now.host.hall, now.speed) > 0 || w.overdue || !r.can(Waiting) || r.policy.Weights != (Weights{}) {
+	if unrivalled || plenty || w.ioOn(now.host.hall, now.speed) > 0 || now.host.Name == w.shuns || w.overdue || !r.can(Waiting) || r.policy.Weights != (Weights{}) {
 		return false
 	}
 	if r.effort -= len(r.hosts); r.effort < 0 {

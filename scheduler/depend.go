@@ -106,6 +106,7 @@ func (q *Queue) informDependents(ended *Job) {
 		j := q.jobs[id]
 		q.stopAwaiting(j)
 		if q.startAwaiting(j); len(j.Awaits) == 0 {
+			j.Ready = seconds(ended.Summary.Changed)
 			q.relistAll(j)
 		}
 	}

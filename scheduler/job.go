@@ -27,9 +27,11 @@ type Job struct {
 	// Awaits is the dependencies that have not been met.
 	Awaits []job.Dependency `cbor:"10,keyasint,omitempty"`
 	// Reason says why the scheduler has cancelled it or put it on hold.
-	Reason    string `cbor:"12,keyasint,omitempty"`
-	Cancelled bool   `cbor:"7,keyasint,omitempty"`  // covers the tasks not in Tasks
-	OnHold    bool   `cbor:"11,keyasint,omitempty"` // keeps its pending tasks from starting
+	Reason string `cbor:"12,keyasint,omitempty"`
+	// Ready is when a retry, a release or another job's end let it start to wait.
+	Ready     float64 `cbor:"13,keyasint,omitempty"`
+	Cancelled bool    `cbor:"7,keyasint,omitempty"`  // covers the tasks not in Tasks
+	OnHold    bool    `cbor:"11,keyasint,omitempty"` // keeps its pending tasks from starting
 
 	// taskAwaited is true if another job may depend on a single task of it.
 	taskAwaited bool

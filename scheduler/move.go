@@ -27,7 +27,8 @@ func (r *round) moveStraggler() {
 				step := &straggler.job.flow.steps[grant.Attempt.Task-1]
 				end += (step.rank - declared(step.spec, &straggler.job.Workflow[grant.Attempt.Task-1])) / r.fastest
 			}
-			if (end > latest || end == latest && compareAttempts(grant.Attempt, worst.Attempt) < 0) && r.gainsByMoving(&straggler, fastestFree) {
+			if (end > latest || end == latest && compareAttempts(grant.Attempt, worst.Attempt) < 0) && r.gainsByMoving(&straggler, fastestFree) &&
+				(r.Pinned == nil || !r.Pinned(straggler.job.Spec, grant.Attempt)) {
 				worst, latest = grant, end
 			}
 		}

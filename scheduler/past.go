@@ -81,6 +81,7 @@ type Streak struct {
 	Kind  Kind    `cbor:"1,keyasint"`
 	Count int     `cbor:"2,keyasint"`
 	Since float64 `cbor:"3,keyasint"`
+	Last  float64 `cbor:"4,keyasint"`
 }
 
 func (p *Past) record(kind Kind) Record {
@@ -118,7 +119,7 @@ func (p *Past) learn(j *Job, task *Task, failed bool) {
 		if streak.Kind != kind {
 			streak = Streak{Kind: kind, Since: seconds(task.Ended)}
 		}
-		streak.Count++
+		streak.Count, streak.Last = streak.Count+1, seconds(task.Ended)
 		record.Failed++
 		p.Streaks[task.Node] = streak
 		p.keep(kind, record)
@@ -202,6 +203,9 @@ func (q *Queue) Faulty(completed job.Attempt) (nodes []job.NodeName) {
 		// If no later task completes, then it is the work that has gone bad.
 		if streak.Kind != kind || streak.Count < leastFailures || node == task.Node || seconds(task.Started) < streak.Since {
 			continue
+		}
+		if seconds(j.Submitted) > streak.Last || task.Retried > 0 {
+			continue // its owner may have mended it since
 		}
 		record := q.past.record(kind)
 		elsewhere := float64(max(0, record.Failed-streak.Count))

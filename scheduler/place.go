@@ -81,8 +81,10 @@ func (r *round) serve(c *claim) bool {
 	w := r.want(j, number)
 	w.overdue = c.urgency == overdue
 	if planned := r.plannedHost(w); planned != nil {
-		o, _ := r.offerOn(planned, w)
-		return r.start(c, w, o)
+		// The plan knows when CPUs come free, and nothing of what else is in the way.
+		if o, refusal := r.offerOn(planned, w); refusal == "" || refusal == BusyCPUs {
+			return r.start(c, w, o)
+		}
 	}
 	var best offer
 	if !r.thorough && c.blockedIn == r.rounds-1 && w.rate == 0 && !isDivided(w.spec) {

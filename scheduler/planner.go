@@ -16,6 +16,9 @@ import (
 // The site is a tree of halls, which are rooms, and hosts, which are nodes. Only
 // those with free CPUs take part in a round.
 type Planner struct {
+	// Pinned, if set, names the attempts that must not be started again by choice.
+	Pinned func(*job.Spec, job.Attempt) bool
+
 	queue     *Queue
 	policy    Policy
 	halls     []*hall

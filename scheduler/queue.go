@@ -133,10 +133,13 @@ func (q *Queue) Apply(change Change, now time.Time) {
 	case change.Cancel != nil:
 		q.alter(change.Cancel.Job, now, func(j *Job) { q.cancel(j, *change.Cancel, change.Reason, now) })
 	case change.Retry != nil:
-		q.alter(change.Retry.Job, now, func(j *Job) { q.retry(j, *change.Retry) })
+		q.alter(change.Retry.Job, now, func(j *Job) {
+			j.Ready = seconds(now)
+			q.retry(j, *change.Retry)
+		})
 	case change.Hold != 0, change.Release != 0:
 		q.alter(change.Hold+change.Release, now, func(j *Job) {
-			j.OnHold, j.Reason, j.Summary.Crashes = change.Hold != 0, change.Reason, 0
+			j.OnHold, j.Reason, j.Summary.Crashes, j.Ready = change.Hold != 0, change.Reason, 0, seconds(now)
 			q.relistAll(j)
 		})
 	case change.Move != nil:
@@ -280,7 +283,10 @@ func (q *Queue) retry(j *Job, ref job.Ref) {
 	for _, number := range j.numbers(ref) {
 		if retryable(j.stateOf(number)) {
 			q.update(j, number, job.Outcome{State: job.Pending}, func(task *Task) {
-				task.Retried, task.Outlasts, task.Failures, task.Crashes, task.Shuns = task.Attempts, 0, 0, 0, false
+				if task.Crashes < maxTaskCrashes { // what a lost attempt appended is still to be taken back
+					task.Retried = task.Attempts
+				}
+				task.Outlasts, task.Failures, task.Crashes, task.Shuns = 0, 0, 0, false
 			})
 		}
 	}

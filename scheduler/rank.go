@@ -89,7 +89,7 @@ func (r *round) rank(c *claim) {
 	if begun {
 		since = j.Summary.Changed
 	}
-	c.wait = max(0, r.now-seconds(since))
+	c.wait = max(0, r.now-max(seconds(since), j.Ready))
 	held := float64(c.user.cpus) / float64(max(1, r.cpus))
 	// An old backlog must not lock out the users who come after it.
 	c.deserving = (!begun || j.Count(job.Running) == 0) && held <= mostShares*s.Share/r.shares

@@ -344,3 +344,72 @@ func TestWakeTakesTheFewest(t *testing.T) {
 		}
 	}
 }
+
+func TestMendingAScriptDrainsNoNode(t *testing.T) {
+	s := newSite(Policy{}, node("a", 1, 1), node("b", 1, 1))
+	for range 6 {
+		s.submit(job.Spec{}, "")
+		s.decide()
+		s.pass(time.Minute)
+		s.finish("a", job.Failed)
+	}
+	s.pass(time.Minute)
+	s.submit(job.Spec{}, "1-100")
+	for range 10 {
+		s.decide()
+		s.pass(time.Second)
+		if faulty := s.Faulty(s.Running("b")[0]); faulty != nil {
+			t.Fatalf("Faulty() = %v, want none", faulty)
+		}
+		s.finish("b", job.Completed)
+	}
+}
+
+func TestWakeMindsReservationsAndBandwidth(t *testing.T) {
+	server, pcs := []Node{node("server", 16, 1)}, []Node{node("a", 2, 1), node("b", 2, 1)}
+	s := newSite(Policy{}, server...)
+	s.submit(job.Spec{Time: time.Hour}, "")
+	s.expect(t, "1.0.1@server")
+	s.submit(job.Spec{CPUs: 16, Priority: 1}, "")
+	s.submit(job.Spec{}, "")
+	s.expect(t)
+	if got := s.Wake(s.now, server, pcs, Policy{}); !slices.Equal(got, []job.NodeName{"a"}) {
+		t.Errorf("behind a reservation it wakes %v, want a", got)
+	}
+	s, pcs[0].Bandwidth = newSite(Policy{}), Gigabit
+	s.submit(job.Spec{IO: Gigabit / 2}, "1-100")
+	if got := s.Wake(s.now, nil, pcs, Policy{}); !slices.Equal(got, []job.NodeName{"a"}) {
+		t.Errorf("for two tasks at a time it wakes %v, want a", got)
+	}
+}
+
+func TestARetryTakesTheNodeThatIsFree(t *testing.T) {
+	s := newSite(Policy{}, node("a", 1, 1), node("b", 1, 1))
+	s.submit(job.Spec{Time: 72 * time.Hour}, "")
+	s.expect(t, "1.0.1@a")
+	s.submit(job.Spec{Retries: 1}, "")
+	s.expect(t, "2.0.1@b")
+	s.finish("b", job.Failed)
+	s.expect(t, "2.0.2@b")
+}
+
+func TestTimeOnHoldIsNoWait(t *testing.T) {
+	s := newSite(Policy{}, node("a", 1, 1))
+	s.do(Change{Hold: s.submit(job.Spec{}, "").ID})
+	s.pass(10 * 24 * time.Hour)
+	s.do(Change{Release: 1})
+	s.submit(job.Spec{Priority: 1}, "")
+	s.expect(t, "2.0.1@a")
+}
+
+func TestARetryAfterCrashesStillRollsBack(t *testing.T) {
+	s := newSite(Policy{}, node("a", 1, 1))
+	j := s.submit(job.Spec{}, "")
+	for len(s.decide()) > 0 {
+		end, _ := s.Planner().JudgeCrash(s.Running("a")[0], "its node was lost", s.now)
+		s.do(Change{End: &end})
+	}
+	if s.do(Change{Retry: &job.Ref{Job: j.ID}}); j.State() != job.Pending || j.Task(0).Retried != 0 {
+		t.Errorf("it is %s, and keeps the appends of %d attempts", j.State(), j.Task(0).Retried)
+	}
+}

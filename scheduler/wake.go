@@ -35,7 +35,7 @@ func (q *Queue) Wake(now time.Time, awake, asleep []Node, policy Policy) (woken 
 	slices.SortStableFunc(claims, func(a, b *claim) int { return b.cpus() - a.cpus() })
 	for _, c := range claims {
 		w, owner := r.want(c.first()), planned[c.user]
-		if w.rate = 0; owner == (user{}) {
+		if w.overdue = c.urgency == overdue; owner == (user{}) {
 			owner = *c.user
 		}
 		fits := func(h *host) bool { _, refusal := r.offerOn(h, w); return refusal == "" }
@@ -44,6 +44,7 @@ func (q *Queue) Wake(now time.Time, awake, asleep []Node, policy Policy) (woken 
 			case at == len(on):
 				first := slices.IndexFunc(off, fits)
 				if first < 0 {
+					r.reserve(c, w) // as a real round does, so that others need another node
 					left = 0
 					continue
 				}
@@ -52,6 +53,7 @@ func (q *Queue) Wake(now time.Time, awake, asleep []Node, policy Policy) (woken 
 			case on[at].free.CPUs >= w.spec.CPUs && fits(on[at]):
 				r.setFree(on[at], on[at].free.minus(Resources{w.spec.CPUs, on[at].memoryFor(w.spec, w.spec.CPUs, w.needs)}))
 				owner.hold(w.spec.CPUs, 0, 1)
+				on[at].hall.io += w.ioOn(on[at].hall, on[at].Speed)
 				inArray[w.job.ID]++
 				left--
 			default:

@@ -2,6 +2,8 @@ package scheduler
 
 import (
 	"cmp"
+	"maps"
+	"slices"
 	"time"
 
 	"nightgrid/internal/job"
@@ -46,6 +48,9 @@ func (r *round) want(j *Job, number int) *want {
 	}
 	if j.flow != nil {
 		w.runOn = j.Workflow[number-1].EstimateOn
+		if len(w.runOn) > 0 && !w.sure {
+			w.run = max(w.run, slices.Max(slices.Collect(maps.Values(w.runOn))).Seconds()) // a node that is not named is no better
+		}
 		w.awaitInputs()
 	}
 	return w

@@ -30,7 +30,7 @@ const (
 // Collect deletes the retired builds that no job needs, and the chunks of no build.
 func (s *Store) Collect(now time.Time, jobs func() (map[job.Digest]Need, error)) error {
 	// Builds are listed before jobs: none can gain a job once it is retired.
-	if retired := slices.DeleteFunc(slices.Clone(s.Builds()), func(b Build) bool { return !b.Retired }); len(retired) > 0 {
+	if retired := slices.DeleteFunc(slices.Clone(s.Builds()), func(b Build) bool { return !b.Retired }); len(s.Builds()) > 0 {
 		needs, err := jobs()
 		if err == nil {
 			err = s.change(func(builds []Build) []Build { return prune(builds, retired, needs, now) })
@@ -52,15 +52,12 @@ func (s *Store) Collect(now time.Time, jobs func() (map[job.Digest]Need, error))
 
 func prune(builds, retired []Build, needs map[job.Digest]Need, now time.Time) (kept []Build) {
 	for _, b := range builds {
-		need := needs[b.Manifest]
+		need, unnamed := needs[b.Manifest], slices.Contains(retired, b)
 		again := slices.ContainsFunc(builds, func(other Build) bool { return !other.Retired && other.Manifest == b.Manifest && other.UID == b.UID })
-		switch {
-		case !slices.Contains(retired, b):
-		case again:
-			continue
-		case need == ForRetry && !b.Removed:
+		if need == ForRetry && !b.Removed { // while it has its name too, as the job soon leaves the queue
 			b.KeepUntil = now.Add(keepForRetry).Truncate(time.Hour).UTC()
-		case need != ForJobs && now.After(b.KeepUntil):
+		}
+		if unnamed && (again || need != ForJobs && now.After(b.KeepUntil)) {
 			continue
 		}
 		kept = append(kept, b)

@@ -105,6 +105,12 @@ func (s *Store) Chunk(digest job.Digest) (chunk.Packed, error) {
 	return os.ReadFile(s.chunkPath(digest))
 }
 
+// HasChunk reports whether a digest is that of an image's chunk.
+func (s *Store) HasChunk(digest job.Digest) bool {
+	_, err := os.Stat(s.chunkPath(digest))
+	return err == nil
+}
+
 func (s *Store) verified(digest job.Digest) (chunk.Packed, error) {
 	data, err := s.Chunk(digest)
 	if err == nil && data.Digest() != digest {

@@ -57,12 +57,14 @@ func whole(s *store.Store, build job.Digest) bool {
 func TestAReplacedImageStaysWhileItIsNeeded(t *testing.T) {
 	dir, now := t.TempDir(), time.Now()
 	s := open(dir)
-	old, latest := add(t, s, 1, "one"), add(t, s, 1, "two")
+	old := add(t, s, 1, "one")
+	must(0, s.Collect(now, func() (map[job.Digest]store.Need, error) { return map[job.Digest]store.Need{old: store.ForRetry}, nil }))
+	latest := add(t, s, 1, "two")
 	for _, step := range []struct {
 		days int
 		need store.Need
 		want bool
-	}{{0, store.ForJobs, true}, {30, store.ForRetry, true}, {36, store.Unneeded, true}, {38, store.Unneeded, false}} {
+	}{{1, store.Unneeded, true}, {20, store.ForJobs, true}, {30, store.ForRetry, true}, {36, store.Unneeded, true}, {38, store.Unneeded, false}} {
 		s = open(dir)
 		must(0, s.Collect(now.AddDate(0, 0, step.days), func() (map[job.Digest]store.Need, error) { return map[job.Digest]store.Need{old: step.need}, nil }))
 		if whole(s, old) != step.want || !whole(s, latest) {

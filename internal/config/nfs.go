@@ -15,7 +15,7 @@ import (
 type nfsTable struct {
 	Path    string `toml:"path" example:"'/home'"`
 	Source  string `toml:"source" example:"'192.168.50.2:/export/home'"`
-	Options string `toml:"options" example:"'vers=4.1'"`
+	Options string `toml:"options" example:"'vers=4.2'"`
 }
 
 func (t nfsTable) parse(s *tomlfile.Source, prefix string, others []link.Share) (share link.Share) {
@@ -34,7 +34,7 @@ func (t nfsTable) parse(s *tomlfile.Source, prefix string, others []link.Share) 
 		s.Reject(prefix+"source", errors.New("write it like files.example.org:/export/home"))
 	}
 	if share.Options = strings.Join(strings.Fields(t.Options), ""); !regexp.MustCompile(`^[\w.,=:-]{0,500}$`).MatchString(share.Options) {
-		s.Reject(prefix+"options", errors.New("write options of nfs(5) with commas between them, such as vers=4.1,port=2049"))
+		s.Reject(prefix+"options", errors.New("write options of nfs(5) with commas between them, such as vers=4.2,port=2049"))
 	}
 	return share
 }

@@ -101,6 +101,10 @@ type Request struct {
 	Neighbour *chunk.Referral `cbor:"16,keyasint,omitempty"`
 	// Released are handles that were only read, and did not get a request of their own.
 	Released []Handle `cbor:"17,keyasint,omitempty"`
+	// Dir and TargetDir, if set, are the directories that Path and Target must be in.
+	Dir       Inode `cbor:"18,keyasint,omitzero"`
+	TargetDir Inode `cbor:"19,keyasint,omitzero"`
+	Reclaim   bool  `cbor:"20,keyasint,omitempty"` // a lock that an earlier stream held
 }
 
 // ChunkName is what the chunk of a ReadChunk is known by in the room.

@@ -117,6 +117,11 @@ func (h *Head) dropMetDependencies(tx *journal.Tx, who caller, j *scheduler.Job)
 
 // checkRetry refuses what would only be cancelled again. It changes j.
 func (h *Head) checkRetry(tx *journal.Tx, who caller, j *scheduler.Job, ref job.Ref) error {
+	for _, build := range j.Spec.Builds {
+		if !h.images.Has(build) {
+			return badRequest(fmt.Errorf("the image %s: %w", j.Spec.Image, errImageGone))
+		}
+	}
 	switch broken, err := h.dropMetDependencies(tx, who, j); {
 	case err != nil:
 		return err

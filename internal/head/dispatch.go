@@ -108,7 +108,7 @@ func (h *Head) record(tx *journal.Tx, end scheduler.End, outcome job.Outcome) {
 	tx.After(func() {
 		h.streams.fence(attempt)
 		h.metrics.ended(outcome.State)
-		if end.Outcome.State != job.Pending {
+		if end.Outcome.State != job.Pending && !end.Crashed {
 			h.warn("delete a task's private files", h.files.Forget(uid, attempt))
 		}
 	})
@@ -173,6 +173,9 @@ func (h *Head) tick() {
 // resume picks up after the last head.
 func (h *Head) resume(lostPower bool) error {
 	return h.journal.Update(func(tx *journal.Tx) error {
+		if len(tx.Queue.BusyNodes()) > 0 {
+			h.locksFrom.Store(new(time.Now().Add(lockGrace)))
+		}
 		if lostPower {
 			// Their leases ran out while the machine restarted, or they are told at hello.
 			for _, node := range tx.Queue.BusyNodes() {

@@ -20,6 +20,9 @@ import (
 	"nightgrid/internal/wire"
 )
 
+// lockGrace is how long after a restart only those who held a lock can take one.
+const lockGrace = 4 * time.Second
+
 // join makes a node one of its room's lenders for as long as it is connected.
 func (p *peer) join(room job.RoomName, hello link.Hello) {
 	if hello.LendingPort == 0 {
@@ -54,6 +57,9 @@ func (h *Head) relay(ctx context.Context, p *peer, helper net.Conn, err error) (
 				if err != nil {
 					return
 				}
+				if from := h.locksFrom.Load(); from != nil && request.Op == files.SetLock && !request.Reclaim {
+					time.Sleep(time.Until(*from))
+				}
 				if request.Neighbour = h.refer(p, &request); wire.Send(helper, &request, data) != nil {
 					return
 				}
@@ -82,7 +88,8 @@ func (h *Head) serveChunks(p *peer, stream net.Conn, build job.Digest) {
 		case files.Recall:
 			data = h.images.Trail(build)
 		default:
-			request.Version = nil // that would name a chunk of someone's file
+			// Otherwise the request could name a chunk of someone's file.
+			request.Version, request.Direct = nil, request.Direct || !h.images.HasChunk(request.Digest)
 			if reply.Neighbour = h.refer(p, &request); reply.Neighbour == nil {
 				data, err = h.images.Chunk(request.Digest)
 			}
@@ -104,4 +111,10 @@ func (h *Head) sharesFor(spec *job.Spec) (shares []link.Share) {
 		}
 	}
 	return shares
+}
+
+// hasChangedFiles is true of an attempt that could not simply begin again. What
+// it does on a file server is not known.
+func (h *Head) hasChangedFiles(spec *job.Spec, attempt job.Attempt) bool {
+	return len(h.sharesFor(spec)) > 0 || h.files.Changed(spec.Owner.UID, attempt)
 }

@@ -50,7 +50,8 @@ type Options struct {
 
 // Head is a running head.
 type Head struct {
-	options Options
+	locksFrom atomic.Pointer[time.Time]
+	options   Options
 	// listen and networks are fixed at the start; the rest of the config is current.
 	listen   netip.AddrPort
 	networks []*bootserver.Network

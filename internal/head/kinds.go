@@ -163,6 +163,7 @@ func (h *Head) scheduler(tx *journal.Tx) *scheduler.Planner {
 	basis := surveyBasis{tx.Queue.Planner(), h.settings(), h.roster.changes.Load(), tx.SiteChanges}
 	if basis != h.survey.surveyBasis || time.Since(h.survey.at) > surveyLife {
 		h.survey = survey{surveyBasis: basis, at: time.Now()}
+		basis.planner.Pinned = h.hasChangedFiles
 		basis.planner.Survey(h.planner(tx.State).kinds().working(), basis.settings.Policy)
 	}
 	return basis.planner

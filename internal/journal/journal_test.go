@@ -3,6 +3,7 @@ package journal
 import (
 	"errors"
 	"io"
+	"math/rand/v2"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -35,7 +36,9 @@ func open(t *testing.T, dir string) *Journal {
 func submit(j *Journal, size int) error {
 	return j.Update(func(tx *Tx) error {
 		id := tx.Queue.LastID() + 1
-		spec := &job.Spec{CPUs: 1, Args: []string{"caf\xe9", string(make([]byte, size))}, Env: job.NewEnvironment([]string{"A=b"})}
+		noise := make([]byte, size) // which does not compress
+		_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+		spec := &job.Spec{CPUs: 1, Args: []string{"caf\xe9", string(noise)}, Env: job.NewEnvironment([]string{"A=b"})}
 		tx.DoQueue(scheduler.Change{Add: &scheduler.Job{ID: id, Spec: spec, Submitted: tx.Now}})
 		tx.DoQueue(scheduler.Change{Start: &scheduler.Start{Attempt: job.Attempt{Job: id, Number: 1}, Node: "pc"}})
 		tx.Do(Change{Put: &Machine{Name: "pc", MAC: mac.Address{2, 0, 0, 0, 0, byte(id)}}})

@@ -48,21 +48,27 @@ type neighbour struct {
 	idle    *time.Timer
 
 	mu      sync.Mutex
-	waiting map[job.Digest]chan chunk.Packed
+	waiting map[job.Digest]chan delivery
+}
+
+// delivery is a chunk in a buffer that goes back to the cache's pool.
+type delivery struct {
+	data   chunk.Packed
+	buffer *buffer
 }
 
 var errIdle = errors.New("idle")
 
-// borrow gives nil if the neighbour does not deliver the very chunk.
-func (c *Cache) borrow(ctx context.Context, name job.Digest, offer Offer) chunk.Packed {
-	n, answer := c.neighbour(offer.Neighbour), make(chan chunk.Packed, 1)
+// borrow gives no data if the neighbour does not deliver the very chunk.
+func (c *Cache) borrow(ctx context.Context, name job.Digest, offer Offer) (none delivery) {
+	n, answer := c.neighbour(offer.Neighbour), make(chan delivery, 1)
 	select {
 	case <-n.dialled:
 	case <-ctx.Done():
-		return nil
+		return none
 	}
 	if n.ctx.Err() != nil {
-		return nil
+		return none
 	}
 	n.idle.Reset(idleAfter)
 	n.mu.Lock()
@@ -74,16 +80,16 @@ func (c *Cache) borrow(ctx context.Context, name job.Digest, offer Offer) chunk.
 		n.fail(err)
 	}
 	select {
-	case data := <-answer:
-		if len(data) > 0 && data.Digest() == offer.Digest {
-			return data
-		} else if len(data) > 0 {
+	case got := <-answer:
+		if len(got.data) > 0 && got.data.Digest() == offer.Digest {
+			return got
+		} else if len(got.data) > 0 {
 			n.fail(chunk.ErrDamaged)
 		}
 	case <-n.ctx.Done():
 	case <-ctx.Done():
 	}
-	return nil
+	return none
 }
 
 func (c *Cache) neighbour(referral *chunk.Referral) *neighbour {
@@ -96,7 +102,7 @@ func (c *Cache) neighbour(referral *chunk.Referral) *neighbour {
 	if all.byKey == nil {
 		all.byKey = map[link.Fingerprint]*neighbour{}
 	}
-	n := &neighbour{dialled: make(chan struct{}), waiting: map[job.Digest]chan chunk.Packed{}}
+	n := &neighbour{dialled: make(chan struct{}), waiting: map[job.Digest]chan delivery{}}
 	n.ctx, n.fail = context.WithCancelCause(context.Background())
 	n.idle = time.AfterFunc(idleAfter, func() { n.fail(errIdle) })
 	all.byKey[referral.Key] = n
@@ -128,14 +134,16 @@ func (c *Cache) converse(n *neighbour, referral *chunk.Referral) (err error) {
 	defer n.conn.Close()
 	context.AfterFunc(n.ctx, func() { _ = n.conn.SetDeadline(time.Unix(1, 0)) })
 	for answers := bufio.NewReaderSize(n.conn, 256); ; {
-		answer, data, err := wire.ReceiveAtMost[loan](answers, chunk.MaxPacked+maxLoan)
+		_, _ = answers.Peek(1) // so that a quiet neighbour holds no buffer
+		into, _ := c.buffers.Get().(*buffer)
+		answer, data, err := wire.ReceiveInto[loan](answers, into[:])
 		if err != nil {
 			n.fail(err)
 			return context.Cause(n.ctx)
 		}
 		n.mu.Lock()
 		if waiter := n.waiting[answer.Name]; waiter != nil {
-			waiter <- data
+			waiter <- delivery{data, into}
 			delete(n.waiting, answer.Name)
 		}
 		n.mu.Unlock()

@@ -61,7 +61,7 @@ func NewCache(size quantity.Bytes, certificate tls.Certificate, log *slog.Logger
 	return c, nil
 }
 
-type buffer [chunk.MaxPacked]byte
+type buffer [chunk.MaxPacked + maxLoan]byte
 
 // Size is the most that the cache holds.
 func (c *Cache) Size() quantity.Bytes { return quantity.Bytes(len(c.arena.memory)) }
@@ -96,11 +96,7 @@ func (c *Cache) Use(ctx context.Context, name job.Digest, origin Origin, use fun
 		}
 		switch done, ours := c.claim(name); {
 		case ours:
-			data, err := c.fetch(ctx, name, origin)
-			if err != nil {
-				return err
-			}
-			return use(data)
+			return c.fetch(ctx, name, origin, use)
 		case done != nil:
 			// If that fetch fails, perhaps because its job was killed, this one tries.
 			select {
@@ -124,7 +120,7 @@ func (c *Cache) Ahead(ctx context.Context, name job.Digest, origin Origin) bool 
 		return true
 	}
 	go func() {
-		_, _ = c.fetch(ctx, name, origin) // whoever needs it will try again
+		_ = c.fetch(ctx, name, origin, func(chunk.Packed) error { return nil }) // whoever needs it will try again
 		<-c.ahead
 	}()
 	return true
@@ -141,7 +137,7 @@ func (c *Cache) claim(name job.Digest) (done <-chan struct{}, ours bool) {
 	return nil, true
 }
 
-func (c *Cache) fetch(ctx context.Context, name job.Digest, origin Origin) (chunk.Packed, error) {
+func (c *Cache) fetch(ctx context.Context, name job.Digest, origin Origin, use func(chunk.Packed) error) error {
 	defer func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -150,12 +146,16 @@ func (c *Cache) fetch(ctx context.Context, name job.Digest, origin Origin) (chun
 	}()
 	offer, err := origin(false)
 	if err == nil && offer.Neighbour != nil {
-		if offer.Data = c.borrow(ctx, name, offer); offer.Data == nil {
+		if got := c.borrow(ctx, name, offer); got.data != nil {
+			defer c.buffers.Put(got.buffer)
+			offer.Data = got.data
+		} else {
 			offer, err = origin(true)
 		}
 	}
-	if err == nil {
-		c.Put(name, offer.Data)
+	if err != nil {
+		return err
 	}
-	return offer.Data, err
+	c.Put(name, offer.Data)
+	return use(offer.Data)
 }

@@ -153,7 +153,7 @@ func TestAChunkIsLentOnlyToTheNodeThatTheHeadNamed(t *testing.T) {
 	r.read(lender, other)
 	leave := r.tracker.Refer(enrolled.member, data.Digest())
 	lent := func(n *testNode, wanted chunk.Packed) bool {
-		return n.borrow(context.Background(), wanted.Digest(), Offer{Neighbour: leave, Digest: wanted.Digest()}) != nil
+		return n.borrow(context.Background(), wanted.Digest(), Offer{Neighbour: leave, Digest: wanted.Digest()}).data != nil
 	}
 	if got := [...]bool{lent(enrolled, data), lent(r.join(), data), lent(enrolled, other)}; got != [...]bool{true, false, false} {
 		t.Errorf("lent with its ticket, with another node's, with another chunk's = %v", got)

@@ -8,6 +8,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 
 	"github.com/fxamacker/cbor/v2"
@@ -90,7 +91,16 @@ func Return(buffer *bytes.Buffer) {
 func Receive[T any](r io.Reader) (T, []byte, error) { return ReceiveAtMost[T](r, MaxFrame) }
 
 // ReceiveAtMost is Receive with a tighter bound, for peers not yet trusted.
-func ReceiveAtMost[T any](r io.Reader, limit int) (value T, data []byte, err error) {
+func ReceiveAtMost[T any](r io.Reader, limit int) (T, []byte, error) {
+	return receive[T](r, limit, nil)
+}
+
+// ReceiveInto is Receive for a frame that must fit buffer. The data is part of that.
+func ReceiveInto[T any](r io.Reader, buffer []byte) (T, []byte, error) {
+	return receive[T](r, len(buffer), buffer)
+}
+
+func receive[T any](r io.Reader, limit int, buffer []byte) (value T, data []byte, err error) {
 	var header [headerSize]byte
 	if _, err := io.ReadFull(r, header[:]); err != nil {
 		return value, nil, err
@@ -100,7 +110,7 @@ func ReceiveAtMost[T any](r io.Reader, limit int) (value T, data []byte, err err
 	if size > int64(limit) {
 		return value, nil, fmt.Errorf("a message of %d bytes is over the limit of %d", size, limit)
 	}
-	body := make([]byte, size)
+	body := slices.Grow(buffer[:0], int(size))[:size]
 	if _, err := io.ReadFull(r, body); err != nil {
 		return value, nil, err
 	}

@@ -24,6 +24,9 @@ import (
 // InitName is the name under which the agent's program runs as an init.
 const InitName = "nightgrid-sandbox"
 
+// SmallPages keeps a small Go process from holding its heap in pages of 2 MiB.
+const SmallPages = "GODEBUG=disablethp=1"
+
 // The agent's work directory covers /tmp in a mount namespace of the agent's
 // own, so that it leaves nothing on the machine.
 const (
@@ -95,7 +98,7 @@ func Start() (*Sandbox, error) {
 	}
 	defer theirs.Close()
 	s := &Sandbox{control: control, init: &exec.Cmd{
-		Path: ProgramPath, Args: []string{InitName}, Env: []string{"GOMAXPROCS=1"}, ExtraFiles: []*os.File{theirs},
+		Path: ProgramPath, Args: []string{InitName}, Env: []string{"GOMAXPROCS=1", SmallPages}, ExtraFiles: []*os.File{theirs},
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS},
 	}}
 	if err := s.init.Start(); err != nil {

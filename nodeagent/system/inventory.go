@@ -3,6 +3,7 @@ package system
 import (
 	"cmp"
 	"fmt"
+	"os"
 	"runtime"
 	"strconv"
 	"strings"
@@ -13,16 +14,12 @@ import (
 	"nightgrid/internal/quantity"
 )
 
-// What the agent keeps back from jobs: room to grow, and an init for each CPU.
-const (
-	reserveBase   = 32 * quantity.MiB
-	reservePerCPU = 4 * quantity.MiB
-)
+// Reserve is what the agent keeps back from jobs: room to grow, and an init for each CPU.
+func Reserve(cpus int) quantity.Bytes { return (32 + 4*quantity.Bytes(cpus)) * quantity.MiB }
 
 // Inventory describes this machine.
 func Inventory() link.Hardware {
-	kibibytes, _ := strconv.ParseInt(strings.TrimSuffix(valueAfter(readText("/proc/meminfo"), "MemAvailable", ":"), " kB"), 10, 64)
-	memory := quantity.Bytes(kibibytes)*quantity.KiB - reserveBase - quantity.Bytes(runtime.NumCPU())*reservePerCPU
+	memory := Available(readText("/proc/meminfo")+"\n"+readText("/proc/zoneinfo")) - Reserve(runtime.NumCPU())
 	cpu := readText("/proc/cpuinfo")
 	return link.Hardware{
 		Arch: runtime.GOARCH, CPUs: runtime.NumCPU(), Memory: memory / quantity.MiB * quantity.MiB,
@@ -33,6 +30,19 @@ func Inventory() link.Hardware {
 			strings.TrimSpace(readText("/sys/class/dmi/id/sys_vendor")+" "+readText("/sys/class/dmi/id/product_name"))),
 		Kernel: readText("/proc/sys/kernel/osrelease"),
 	}
+}
+
+// Available reads the lines of meminfo and zoneinfo. MemAvailable leaves out the
+// free pages that each CPU keeps at hand, which are tens of MiB after a boot.
+func Available(lines string) (free quantity.Bytes) {
+	units := map[string]quantity.Bytes{"MemAvailable:": quantity.KiB, "count:": quantity.Bytes(os.Getpagesize())}
+	for line := range strings.Lines(lines) {
+		if words := strings.Fields(line); len(words) > 1 {
+			count, _ := strconv.ParseInt(words[1], 10, 64)
+			free += quantity.Bytes(count) * units[words[0]]
+		}
+	}
+	return free
 }
 
 // signature is empty in a virtual machine, whose microcode is its host's.

@@ -7,7 +7,6 @@ import (
 	"net/netip"
 	"os"
 	"regexp"
-	"strconv"
 	"time"
 
 	"github.com/u-root/u-root/pkg/cpio"
@@ -19,6 +18,7 @@ import (
 	"nightgrid/internal/lab"
 	"nightgrid/internal/mac"
 	"nightgrid/internal/quantity"
+	"nightgrid/nodeagent/system"
 )
 
 const (
@@ -58,6 +58,7 @@ func (b bench) boot() {
 	difference("On the wire, known machine", "MB", median(known.megabytes), median(floor.megabytes), "+8 MB")
 	difference("On the wire, very first boot", "MB", median(first.megabytes), median(floor.megabytes), "")
 	difference("RAM lost to jobs", "MiB", median(known.lostMiB), median(floor.lostMiB), "+25 MiB")
+	difference("That, without the agent's reserve", "MiB", median(known.lostMiB)-float64(system.Reserve(1)/quantity.MiB), median(floor.lostMiB), "+25 MiB")
 	heading("Boot of a known machine", "Debian on NBD")
 	ratio("Time", "s", median(known.seconds), median(nbd.seconds), "")
 	ratio("On the wire", "MB", median(known.megabytes), median(nbd.megabytes), "")
@@ -81,7 +82,7 @@ func (b bench) bootOurs(first, known *bootFigures) {
 }
 
 // reportReady is how a system that is not ours says that it is up.
-const reportReady = "grep MemAvailable /proc/meminfo > /dev/ttyS0"
+const reportReady = "grep -h -e count: -e MemAvailable: /proc/zoneinfo /proc/meminfo > /dev/ttyS0"
 
 func floorInitramfs() []byte {
 	return get(initramfs.Compressed(
@@ -101,10 +102,8 @@ func (b bench) bootPlain(figures *bootFigures, image []byte, arguments string, s
 	room.Head = get(room.StartLogged(part("plain-boot", room.Path("initramfs"), "console=ttyS0,115200 "+arguments), room.Path("head.log")))
 	pc := benchPC(room)
 	figures.timeBoot(pc, func() quantity.Bytes {
-		var found []string
-		available := regexp.MustCompile(`MemAvailable: +(\d+) kB`)
-		must(room.Await(b.ctx, "the PC", func() bool { found = available.FindStringSubmatch(pc.Console()); return found != nil }))
-		return quantity.Bytes(get(strconv.Atoi(found[1]))) * quantity.KiB
+		must(room.Await(b.ctx, "the PC", func() bool { return regexp.MustCompile(`MemAvailable: +\d+ kB`).MatchString(pc.Console()) }))
+		return system.Available(pc.Console())
 	})
 }
 

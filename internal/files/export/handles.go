@@ -106,7 +106,9 @@ func (s *session) release(handle files.Handle) {
 			delete(s.locks, key)
 		}
 	}
-	file.Close()
+	if err := file.Close(); file.writable && s.lost == nil {
+		s.lost = err
+	}
 	delete(s.handles, handle)
 }
 

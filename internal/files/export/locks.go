@@ -42,7 +42,10 @@ func (s *session) lock(r *files.Request) error {
 		span.Len = int64(want.End - want.Start + 1)
 	}
 	if r.Op == files.SetLock {
-		return unix.FcntlFlock(holder.Fd(), unix.F_OFD_SETLK, &span)
+		if err = unix.FcntlFlock(holder.Fd(), unix.F_OFD_SETLK, &span); err == nil && want.Type != unix.F_UNLCK {
+			holder.through = r.Handle // an earlier one may be released late
+		}
+		return err
 	}
 	err = unix.FcntlFlock(holder.Fd(), unix.F_OFD_GETLK, &span)
 	s.reply.Lock = &files.Lock{Type: uint32(span.Type), Start: uint64(span.Start), End: files.LockToEnd}

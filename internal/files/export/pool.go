@@ -166,6 +166,12 @@ func (p *Pool) start(who account) (*net.UnixConn, error) {
 
 func (p *Pool) userDir(uid uint32) string { return filepath.Join(p.dir, strconv.Itoa(int(uid))) }
 
+// Changed reports whether a task has changed any file.
+func (p *Pool) Changed(uid uint32, attempt job.Attempt) bool {
+	_, err := os.Lstat(filepath.Join(p.userDir(uid), taskDir(attempt), ledgerName))
+	return err == nil
+}
+
 // Forget deletes the ledger and private files of a task that has its result.
 func (p *Pool) Forget(uid uint32, attempt job.Attempt) error {
 	return os.RemoveAll(filepath.Join(p.userDir(uid), taskDir(attempt)))

@@ -63,6 +63,8 @@ func (s *session) openAndRead(r *files.Request) ([]byte, error) {
 	if err := s.open(r); err != nil || s.reply.Attr.Size > uint64(min(r.Size, chunk.Size)) {
 		return nil, err
 	}
+	// The job may never read it. This works only for the owner.
+	_, _ = unix.FcntlInt(s.handles[r.Handle].Fd(), unix.F_SETFL, unix.O_NOATIME)
 	data, _ := s.read(s.handles[r.Handle].File, &files.Request{Op: files.ReadChunk, Version: new(s.reply.Attr.Version())})
 	return data, nil
 }

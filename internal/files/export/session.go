@@ -2,6 +2,7 @@ package export
 
 import (
 	"bufio"
+	"cmp"
 	"hash/fnv"
 	"io"
 	"os"
@@ -44,6 +45,8 @@ type session struct {
 	listing listing
 	ledger  *ledger
 	dirty   map[string]struct{} // to sync; nil once there are too many to track
+
+	lost error // the first that a close gave, as on NFS
 
 	removed        treeSet // private paths that no longer show the head's file
 	privateWritten int64
@@ -93,6 +96,8 @@ func (s *session) answer(r *files.Request, data []byte) ([]byte, error) {
 	switch {
 	case s.view.Image:
 		return s.answerImage(r)
+	case s.moved(path.Dir(r.Path), r.Dir) || s.moved(path.Dir(r.Target), r.TargetDir) || r.Op == files.ReadDir && s.moved(r.Path, r.Inode):
+		return nil, unix.ESTALE
 	case r.Op == files.Read || r.Op == files.ReadChunk:
 		file, err := s.handle(r)
 		if err != nil {
@@ -116,6 +121,16 @@ func (s *session) answer(r *files.Request, data []byte) ([]byte, error) {
 	}
 	s.reply.Failure = errno(s.modify(r, data))
 	return nil, s.ledger.remember(r.Serial, s.reply)
+}
+
+// moved reports whether a directory has lost its name. A job that is inside it
+// must not act on the files of another that has taken the name.
+func (s *session) moved(dir string, inode files.Inode) bool {
+	if inode == (files.Inode{}) || s.zone(dir) != shared {
+		return false
+	}
+	attr, err := place{s.root, dir}.stat()
+	return gone(err) || err == nil && attr.Inode != inode
 }
 
 // inspect answers the requests that change no file.
@@ -147,7 +162,7 @@ func (s *session) inspect(r *files.Request) (err error) {
 			s.reply.Attr, err = stat(s.handles[r.Handle].File) // what the last holder left
 		}
 	case files.Sync:
-		err = s.syncAll(r.Flags != 0)
+		err = cmp.Or(s.lost, s.syncAll(r.Flags != 0))
 	default:
 		err = unix.ENOSYS
 	}

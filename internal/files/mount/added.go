@@ -174,5 +174,5 @@ func (n *addedNode) Read(_ context.Context, _ fs.FileHandle, dest []byte, offset
 		}
 		return files.Request{Op: files.ReadChunk, Digest: digest}, found
 	}}.read(dest, offset)
-	return fuse.ReadResultData(data), n.image.errno(err)
+	return readResult(data, n.image.errno(err))
 }

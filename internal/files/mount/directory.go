@@ -66,7 +66,7 @@ func (n *node) OpendirHandle(context.Context, uint32) (fs.FileHandle, uint32, sy
 }
 
 func (n *node) list() (entries []fuse.DirEntry, _ syscall.Errno) {
-	for request := (files.Request{Op: files.ReadDir, Path: n.path()}); ; {
+	for request := (files.Request{Op: files.ReadDir, Path: n.path(), Inode: n.inode}); ; {
 		fresh := n.newListing()
 		reply := n.ask(request)
 		whole := request.Target == "" && !reply.More && reply.Errno() == 0
@@ -121,7 +121,7 @@ func (n *node) lookUp(name string) (files.Reply, time.Duration) {
 	if reply, left := l.lookUp(n, name); left > 0 {
 		return reply, left
 	}
-	reply := client.ask(files.Request{Op: files.Stat, Path: n.child(name)})
+	reply := n.askIn(name, files.Request{Op: files.Stat})
 	return reply, validity(reply)
 }
 
@@ -129,7 +129,7 @@ func (l *listing) lookUp(dir *node, name string) (reply files.Reply, left time.D
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.lookups++; l.reply == nil && l.lookups == guessAfter {
-		l.fill(l.client.ask(files.Request{Op: files.ReadDir, Path: dir.path(), Size: maxGuessed}))
+		l.fill(l.client.ask(files.Request{Op: files.ReadDir, Path: dir.path(), Inode: dir.inode, Size: maxGuessed}))
 	}
 	if l.reply == nil || l.reply.Errno() != 0 {
 		return reply, 0

@@ -46,6 +46,9 @@ func (n *node) Open(ctx context.Context, flags uint32) (fs.FileHandle, uint32, s
 	if retrying && r.opened != nil && r.opened.flags == h.flags && attr.Inode == n.inode {
 		h = r.opened
 	} else {
+		if retrying && r.opened != nil {
+			r.opened.release()
+		}
 		reply := n.open(h)
 		if reply.Errno() == syscall.ESTALE && h.flags == syscall.O_RDONLY && !retrying {
 			n.mount.expectRetry(ctx)
@@ -101,7 +104,7 @@ func (n *node) pagesHold(now *files.Attr, writes uint64) bool {
 
 func (n *node) Create(ctx context.Context, name string, flags, mode uint32, out *fuse.EntryOut) (*fs.Inode, fs.FileHandle, uint32, syscall.Errno) {
 	h := n.newHandle(flags)
-	reply := h.client.ask(files.Request{Op: files.Open, Path: n.child(name), Handle: h.id, Flags: h.flags | syscall.O_CREAT, Mode: mode})
+	reply := n.askIn(name, files.Request{Op: files.Open, Handle: h.id, Flags: h.flags | syscall.O_CREAT, Mode: mode})
 	inode, errno := n.entry(ctx, reply, out)
 	return inode, h, h.caching(), errno
 }
@@ -116,13 +119,21 @@ func (n *node) Read(_ context.Context, f fs.FileHandle, dest []byte, offset int6
 			return piece, true
 		}}.read(dest, offset)
 		if !errors.Is(err, syscall.EAGAIN) {
-			return fuse.ReadResultData(data), toErrno(err)
+			return readResult(data, toErrno(err))
 		}
 		n.seen.Store(nil)
 	}
 	request.Op, request.Offset, request.Size = files.Read, offset, uint32(len(dest))
 	reply, data := client.call(request, nil)
-	return fuse.ReadResultData(data), reply.Errno()
+	return readResult(data, reply.Errno())
+}
+
+// readResult has no data beside an error, or go-fuse would report the end of the file.
+func readResult(data []byte, errno syscall.Errno) (fuse.ReadResult, syscall.Errno) {
+	if errno != 0 {
+		return nil, errno
+	}
+	return fuse.ReadResultData(data), 0
 }
 
 func (n *node) Write(_ context.Context, f fs.FileHandle, data []byte, offset int64) (uint32, syscall.Errno) {

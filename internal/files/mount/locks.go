@@ -20,6 +20,7 @@ import (
 type heldLocks struct {
 	mu       sync.Mutex
 	requests []files.Request
+	guarding sync.Once
 }
 
 func sameHolder(a, b files.Request) bool {
@@ -60,11 +61,24 @@ func (h *heldLocks) reclaim(s *stream) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, request := range h.requests {
+		request.Reclaim = true
 		if reply, _, err := s.call(&request, nil); err == nil && reply.Errno() != 0 {
 			return fmt.Errorf("its lock on %s was lost while the head was away", request.Path)
 		}
 	}
 	return nil
+}
+
+// guardLocks finds a lost stream while the job computes, and so takes its locks again in time.
+func (c *Client) guardLocks() {
+	for {
+		select {
+		case <-c.ctx.Done():
+			return
+		case <-time.After(briefly):
+			c.exchange(files.Request{Op: files.Release}, nil)
+		}
+	}
 }
 
 func (n *node) lockRequest(op files.Op, f fs.FileHandle, owner uint64, lk *fuse.FileLock, flags uint32) (*Client, files.Request) {
@@ -93,6 +107,7 @@ func (n *node) Setlk(_ context.Context, f fs.FileHandle, owner uint64, lk *fuse.
 		return reply.Errno()
 	}
 	client.locks.record(request)
+	client.locks.guarding.Do(func() { go client.guardLocks() })
 	// As with NFS, taking a lock shows what its last holder wrote.
 	if lk.Typ != syscall.F_UNLCK && !n.pagesHold(reply.Attr, writes) {
 		_ = n.NotifyContent(0, 0) // fails only if nothing is cached

@@ -147,7 +147,8 @@ func create(device int, image bool) (*os.File, error) {
 	if image {
 		// Opens of the image never reach us, so the kernel checks the modes.
 		// For a job's own files the head does, which knows the ACLs.
-		err = errors.Join(err, unix.FsconfigSetFlag(context, "default_permissions"))
+		err = errors.Join(err, unix.FsconfigSetFlag(context, "default_permissions"),
+			unix.FsconfigSetFlag(context, "ro")) // or each read would outdate the cached attributes, for the sake of atime
 		attributes |= unix.MOUNT_ATTR_RDONLY
 	}
 	if err = errors.Join(err, unix.FsconfigCreate(context)); err != nil {

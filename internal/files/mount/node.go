@@ -59,6 +59,12 @@ func (n *node) request(op files.Op, f fs.FileHandle) (*Client, files.Request) {
 
 func (n *node) ask(request files.Request) files.Reply { return n.mount.client.Load().ask(request) }
 
+// askIn makes a request about a name in the directory n.
+func (n *node) askIn(name string, request files.Request) files.Reply {
+	request.Path, request.Dir = n.child(name), n.inode
+	return n.ask(request)
+}
+
 func validity(reply files.Reply) time.Duration {
 	if reply.Watched {
 		return long
@@ -117,6 +123,9 @@ func (n *node) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (*fs
 		if child := own(known.Operations()); child.inode == reply.Attr.Inode {
 			if version := child.knownVersion(); version != nil && *version != reply.Attr.Version() {
 				child.seen.Store(nil)
+			}
+			if paged := child.paged.Load(); paged != nil && !child.IsDir() && paged.Version() != reply.Attr.Version() {
+				child.paged.Store(nil)
 			}
 		}
 	}
@@ -193,31 +202,31 @@ func (n *node) Readlink(context.Context) ([]byte, syscall.Errno) {
 }
 
 func (n *node) Mkdir(ctx context.Context, name string, mode uint32, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
-	return n.entry(ctx, n.ask(files.Request{Op: files.Mkdir, Path: n.child(name), Mode: mode}), out)
+	return n.entry(ctx, n.askIn(name, files.Request{Op: files.Mkdir, Mode: mode}), out)
 }
 
 func (n *node) Mknod(ctx context.Context, name string, mode, _ uint32, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
-	return n.entry(ctx, n.ask(files.Request{Op: files.Mknod, Path: n.child(name), Mode: mode}), out)
+	return n.entry(ctx, n.askIn(name, files.Request{Op: files.Mknod, Mode: mode}), out)
 }
 
 func (n *node) Symlink(ctx context.Context, target, name string, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
-	return n.entry(ctx, n.ask(files.Request{Op: files.Symlink, Path: n.child(name), Target: target}), out)
+	return n.entry(ctx, n.askIn(name, files.Request{Op: files.Symlink, Target: target}), out)
 }
 
 func (n *node) Link(ctx context.Context, target fs.InodeEmbedder, name string, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
-	return n.entry(ctx, n.ask(files.Request{Op: files.Link, Path: n.child(name), Target: own(target).path()}), out)
+	return n.entry(ctx, n.askIn(name, files.Request{Op: files.Link, Target: own(target).path()}), out)
 }
 
 func (n *node) Unlink(_ context.Context, name string) syscall.Errno {
-	return n.ask(files.Request{Op: files.Unlink, Path: n.child(name)}).Errno()
+	return n.askIn(name, files.Request{Op: files.Unlink}).Errno()
 }
 
 func (n *node) Rmdir(_ context.Context, name string) syscall.Errno {
-	return n.ask(files.Request{Op: files.Rmdir, Path: n.child(name)}).Errno()
+	return n.askIn(name, files.Request{Op: files.Rmdir}).Errno()
 }
 
 func (n *node) Rename(_ context.Context, name string, newParent fs.InodeEmbedder, newName string, flags uint32) syscall.Errno {
-	return n.ask(files.Request{Op: files.Rename, Path: n.child(name), Target: own(newParent).child(newName), Flags: flags}).Errno()
+	return n.askIn(name, files.Request{Op: files.Rename, Target: own(newParent).child(newName), TargetDir: own(newParent).inode, Flags: flags}).Errno()
 }
 
 func own(inode fs.InodeEmbedder) *node {

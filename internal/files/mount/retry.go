@@ -46,17 +46,17 @@ func (n *node) lookUpAgain(ctx context.Context, name string, r retry) (reply fil
 	}
 	for range tries {
 		h := n.newHandle(syscall.O_RDONLY)
-		if reply = h.client.ask(files.Request{Op: files.Open, Path: n.child(name), Handle: h.id}); reply.Errno() == 0 {
+		if reply = n.askIn(name, files.Request{Op: files.Open, Handle: h.id}); reply.Errno() == 0 {
 			n.mount.retries.Add(thread(ctx), retry{r.expires, h, reply.Attr})
 			return reply
 		}
 		wasNoFile := reply.Errno() == syscall.ESTALE || reply.Errno() == syscall.ELOOP
-		reply = h.client.ask(files.Request{Op: files.Stat, Path: n.child(name)})
+		reply = n.askIn(name, files.Request{Op: files.Stat})
 		if reply.Errno() != 0 || !wasNoFile || reply.Attr.Mode&syscall.S_IFMT != syscall.S_IFREG {
 			break
 		}
 	}
-	if reply.Errno() == 0 && reply.Attr.Mode&syscall.S_IFMT == syscall.S_IFDIR {
+	if reply.Errno() == 0 && reply.Attr.Mode&syscall.S_IFMT != syscall.S_IFREG { // the walk goes on
 		n.mount.retries.Add(thread(ctx), retry{expires: r.expires})
 	}
 	return reply
