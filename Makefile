@@ -8,7 +8,9 @@ OTHER_ARCH := $(filter-out $(shell go env GOARCH),amd64 arm64)
 # A virtual classroom is namespaces, and those need root.
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=NIGHTGRID_CACHE)
 SAY_SUDO := $(if $(SUDO),@echo "Using sudo to build a virtual classroom in private namespaces." >&2)
-TEST := go test -exec '$(SUDO) env CI=$(CI) NIGHTGRID_SAMPLES=$(NIGHTGRID_SAMPLES) RAPID_SEED=$(SEED) RAPID_NOFAILFILE=true NIGHTGRID_TEST_PROGRAMS=$(CURDIR)/.tools/programs'
+TEST = go test -exec '$(SUDO) env CI=$(CI) NIGHTGRID_AGAIN=$(1) NIGHTGRID_SAMPLES=$(NIGHTGRID_SAMPLES) RAPID_SEED=$(SEED) RAPID_NOFAILFILE=true NIGHTGRID_TEST_PROGRAMS=$(CURDIR)/.tools/programs'
+# The tests in which the emulated firmware hung. The second time, that fails them.
+AGAIN := $(CURDIR)/.tools/again
 
 DEMO_NEEDS := qemu-system-x86 ovmf ipxe-qemu mmdebstrap debian-archive-keyring
 QUICK_NEEDS := gcc libc6-dev python3 util-linux e2fsprogs bzip2 git rsync sqlite3 python3-pip r-base-core slapd nslcd libnss-ldapd
@@ -47,14 +49,16 @@ quick-test:
 	go build -race -o .tools/programs/race/ ./cmd/nightgrid
 	go test ./internal/layout
 	$(SAY_SUDO)
-	$(TEST) -race -parallel 8 $$(go list ./... | grep -v -e /qemu-tests -e /internal/layout)
+	$(call TEST) -race -parallel 8 $$(go list ./... | grep -v -e /qemu-tests -e /internal/layout)
 
 vm-test: build
 	@scripts/need $(TEST_NEEDS)
 	$(STATIC) -o .tools/programs/static/ ./qemu-tests/criuprobe ./qemu-tests/faulty
 	cp bin/nightgrid* .tools/programs/static/
 	$(SAY_SUDO)
-	$(TEST) -count 1 -timeout 22m -parallel 3 ./qemu-tests $(ARGS)
+	@: > $(AGAIN)
+	$(call TEST,$(AGAIN)) -count 1 -timeout 22m -parallel 3 ./qemu-tests $(ARGS)
+	@test ! -s $(AGAIN) || $(call TEST) -count 1 -v -run "^($$(sort -u $(AGAIN) | paste -sd '|'))$$" ./qemu-tests
 
 FUZZTIME ?= 50000x
 fuzz:

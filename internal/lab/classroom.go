@@ -93,9 +93,12 @@ const Serial = "[boot]\nkernel_arguments = 'console=ttyS0,115200'\n"
 // It ends inside the table of the network.
 const Alone = "[[network]]\ninterface = '" + Switch + "'\nbeside_other_dhcp = true\n"
 
+// alike overrules speeds, which on shared and emulated CPUs are noise. A full name overrules it.
+const alike = "\n[[node]]\nname = '*'\nspeed = 1\n"
+
 // Configure writes the head's config file.
 func (c *Classroom) Configure(config string) error {
-	return os.WriteFile(c.Path("nightgrid.toml"), []byte(config), 0o600)
+	return os.WriteFile(c.Path("nightgrid.toml"), []byte(config+alike), 0o600)
 }
 
 // StartHead runs `nightgrid serve` and waits until it answers.
@@ -129,6 +132,9 @@ func (c *Classroom) Await(ctx context.Context, what string, done func() bool) er
 		headEnded = c.Head.Ended()
 	}
 	for !done() {
+		if err := c.CheckFirmware(); err != nil {
+			return err
+		}
 		select {
 		case <-ctx.Done():
 			return fmt.Errorf("gave up waiting for %s: %w", what, context.Cause(ctx))

@@ -36,6 +36,7 @@ type Model struct {
 
 // PC is a virtual machine on the classroom's switch.
 type PC struct {
+	signs lifeSigns
 	Model
 	Name string
 

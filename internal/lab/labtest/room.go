@@ -2,6 +2,7 @@ package labtest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -91,6 +92,11 @@ func (r Room) nodeLog(machine string) string {
 func (r Room) Must(errs ...error) {
 	r.T.Helper()
 	for _, err := range errs {
+		if again := os.Getenv("NIGHTGRID_AGAIN"); again != "" && errors.Is(err, lab.ErrFirmwareHung) {
+			test, _, _ := strings.Cut(r.T.Name(), "/")
+			r.Append(again, test+"\n")
+			r.T.Skipf("%v, so `make vm-test` runs the test once more", err)
+		}
 		if err != nil {
 			r.T.Fatal(err)
 		}

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 
 	"nightgrid/internal/api"
 	"nightgrid/internal/job"
@@ -71,11 +72,16 @@ func (u User) Exec(program string, args ...string) Result {
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	process, err := u.Start(cmd)
 	u.Must(err)
-	select {
-	case <-process.Ended():
-	case <-u.Context().Done():
-		process.Kill()
-		u.T.Fatalf("%q did not end; it printed:\n%s%s", args, &stdout, &stderr)
+	for ctx, ended := u.Context(), false; !ended; {
+		select {
+		case <-process.Ended():
+			ended = true
+		case <-time.After(time.Second):
+			u.Must(u.CheckFirmware())
+		case <-ctx.Done():
+			process.Kill()
+			u.T.Fatalf("%q did not end; it printed:\n%s%s", args, &stdout, &stderr)
+		}
 	}
 	return Result{stdout.String(), stderr.String(), process.Wait()}
 }
