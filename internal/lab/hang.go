@@ -42,8 +42,8 @@ func (pc *PC) hasHung() bool {
 	signs.looked = time.Now()
 	traffic, err := pc.Traffic()
 	downloading := regexp.MustCompile(`(Fetching Netboot Image \S+|Downloading NBP file\.\.\.)\s*$`)
-	if err != nil || uint64(traffic) != signs.traffic || pc.IsOff() || !downloading.MatchString(pc.Console()) {
-		signs.traffic, signs.changed = uint64(traffic), signs.looked
+	if err != nil || traffic != signs.traffic || pc.IsOff() || !downloading.MatchString(pc.Console()) {
+		signs.traffic, signs.changed = traffic, signs.looked
 	}
 	return time.Since(signs.changed) > hungAfter
 }

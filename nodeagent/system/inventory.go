@@ -14,12 +14,12 @@ import (
 	"nightgrid/internal/quantity"
 )
 
-// Reserve is what the agent keeps back from jobs: room to grow, and an init for each CPU.
-func Reserve(cpus int) quantity.Bytes { return (32 + 4*quantity.Bytes(cpus)) * quantity.MiB }
+// reserve is what the agent keeps back from jobs: room to grow, and an init for each CPU.
+func reserve(cpus int) quantity.Bytes { return (32 + 4*quantity.Bytes(cpus)) * quantity.MiB }
 
 // Inventory describes this machine.
 func Inventory() link.Hardware {
-	memory := Available(readText("/proc/meminfo")+"\n"+readText("/proc/zoneinfo")) - Reserve(runtime.NumCPU())
+	memory := Available(readText("/proc/meminfo")+"\n"+readText("/proc/zoneinfo")) - reserve(runtime.NumCPU())
 	cpu := readText("/proc/cpuinfo")
 	return link.Hardware{
 		Arch: runtime.GOARCH, CPUs: runtime.NumCPU(), Memory: memory / quantity.MiB * quantity.MiB,

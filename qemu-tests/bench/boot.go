@@ -58,7 +58,6 @@ func (b bench) boot() {
 	difference("On the wire, known machine", "MB", median(known.megabytes), median(floor.megabytes), "+8 MB")
 	difference("On the wire, very first boot", "MB", median(first.megabytes), median(floor.megabytes), "")
 	difference("RAM lost to jobs", "MiB", median(known.lostMiB), median(floor.lostMiB), "+25 MiB")
-	difference("That, without the agent's reserve", "MiB", median(known.lostMiB)-float64(system.Reserve(1)/quantity.MiB), median(floor.lostMiB), "+25 MiB")
 	heading("Boot of a known machine", "Debian on NBD")
 	ratio("Time", "s", median(known.seconds), median(nbd.seconds), "")
 	ratio("On the wire", "MB", median(known.megabytes), median(nbd.megabytes), "")
