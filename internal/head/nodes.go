@@ -81,6 +81,8 @@ func (k kinds) describeNode(machine journal.Machine) api.Node {
 		node.State = api.Seen
 	case boot.booting() && boot.admitted.After(present.heard):
 		node.State = api.Booting
+	case present.live() && hardware.CPUs == 0: // its hello is not on disk yet
+		node.State = api.Booting
 	case present.live() && machine.Drained:
 		node.State = api.Drained
 	case present.live() && node.Jobs > 0:
