@@ -74,7 +74,7 @@ func validity(reply files.Reply) time.Duration {
 
 func fill(out *fuse.Attr, attr *files.Attr) {
 	*out = fuse.Attr{
-		Mode: attr.Mode, Nlink: attr.Links, Owner: fuse.Owner{Uid: attr.UID, Gid: attr.GID},
+		Ino: attr.Inode.Number, Mode: attr.Mode, Nlink: attr.Links, Owner: fuse.Owner{Uid: attr.UID, Gid: attr.GID},
 		Size: attr.Size, Blocks: attr.Blocks, Blksize: chunk.Size,
 		Atime: uint64(attr.Atime.Sec), Atimensec: uint32(attr.Atime.Nsec),
 		Mtime: uint64(attr.Mtime.Sec), Mtimensec: uint32(attr.Mtime.Nsec),
