@@ -13,9 +13,9 @@ TEST = go test -exec '$(SUDO) env CI=$(CI) NIGHTGRID_AGAIN=$(1) NIGHTGRID_SAMPLE
 AGAIN := $(CURDIR)/.tools/again
 
 DEMO_NEEDS := qemu-system-x86 ovmf ipxe-qemu mmdebstrap debian-archive-keyring
-QUICK_NEEDS := gcc libc6-dev python3 util-linux e2fsprogs bzip2 git rsync sqlite3 python3-pip r-base-core slapd nslcd libnss-ldapd
+QUICK_NEEDS := mmdebstrap debian-archive-keyring gcc libc6-dev python3 util-linux e2fsprogs bzip2 git rsync sqlite3 python3-pip r-base-core slapd nslcd libnss-ldapd
 TEST_NEEDS := $(DEMO_NEEDS) ncbi-blast+ cpio qemu-system-arm qemu-efi-aarch64 dnsmasq-base isc-dhcp-relay nftables ethtool iproute2 mtools e2fsprogs \
-	docker-registry nfs-ganesha nfs-ganesha-vfs
+	docker-registry nfs-ganesha nfs-ganesha-vfs python3-numpy xz-utils
 BENCH_NEEDS := $(DEMO_NEEDS) busybox-static slurmctld slurmd slurm-client munge dnsmasq-base kea-dhcp4-server ethtool nbd-server e2fsprogs \
 	nfs-ganesha nfs-ganesha-vfs python3-numpy python3-scipy
 
@@ -53,7 +53,7 @@ quick-test:
 
 vm-test: build
 	@scripts/need $(TEST_NEEDS)
-	$(STATIC) -o .tools/programs/static/ ./qemu-tests/criuprobe ./qemu-tests/faulty
+	$(STATIC) -o .tools/programs/static/ ./qemu-tests/faulty
 	cp bin/nightgrid* .tools/programs/static/
 	$(SAY_SUDO)
 	@: > $(AGAIN)

@@ -18,10 +18,11 @@ import (
 	"nightgrid/internal/quantity"
 )
 
-// An exported kit is a tar file in zstd, of the directories kit and system.
+// An exported kit is a tar file in zstd, of the directories kit, system and criu.
 const (
 	archivedKit    = "kit"
 	archivedSystem = "system"
+	archivedCRIU   = "criu"
 
 	maxArchiveSize  = 2 * quantity.GiB
 	maxArchiveFiles = 100_000
@@ -42,7 +43,8 @@ func (c Cache) Export(ctx context.Context, arch Arch, to, progress io.Writer) er
 		return err
 	}
 	archive := tar.NewWriter(compressed)
-	return errors.Join(pack(archive, kit.dir, archivedKit), pack(archive, system, archivedSystem), archive.Close(), compressed.Close())
+	return errors.Join(pack(archive, kit.dir, archivedKit), pack(archive, system, archivedSystem), pack(archive, c.systemDir(criuName, arch), archivedCRIU),
+		archive.Close(), compressed.Close())
 }
 
 func pack(archive *tar.Writer, dir, as string) error {
@@ -87,8 +89,10 @@ func (c Cache) Import(from io.Reader) (kit *Kit, err error) {
 			return fmt.Errorf("this is not a whole boot kit: %w; write one with `nightgrid kit export`, and copy it again", err)
 		}
 		// Running jobs may be reading a system that is there already.
-		if _, present := c.Debian(kit.Arch); !present {
-			err = putInPlace(filepath.Join(work, archivedSystem), c.systemDir(debianName, kit.Arch))
+		for archived, name := range map[string]string{archivedSystem: debianName, archivedCRIU: criuName} {
+			if from, to := filepath.Join(work, archived), c.systemDir(name, kit.Arch); missing(to) && !missing(from) {
+				err = errors.Join(err, putInPlace(from, to))
+			}
 		}
 		return errors.Join(err, putInPlace(kit.dir, c.kitDir(kit.Arch)))
 	})
@@ -142,7 +146,7 @@ func unpackOne(root *os.Root, header *tar.Header, content io.Reader) error {
 		}
 		_, err = io.Copy(file, content)
 		return errors.Join(err, file.Chmod(mode.Perm()&0o755), file.Close())
-	case mode&fs.ModeSymlink != 0 && strings.HasPrefix(name, archivedSystem+"/"):
+	case mode&fs.ModeSymlink != 0 && (strings.HasPrefix(name, archivedSystem+"/") || strings.HasPrefix(name, archivedCRIU+"/")):
 		return root.Symlink(header.Linkname, name)
 	}
 	return fmt.Errorf("%.80q is no plain file", name)

@@ -20,7 +20,7 @@ func smallCache(t *testing.T, release string) Cache {
 	t.Helper()
 	c := Cache(t.TempDir())
 	system, _ := c.Debian(AMD64)
-	err := errors.Join(os.MkdirAll(c.kitDir(AMD64)+"/microcode", 0o755), os.Mkdir(system, 0o755), os.Symlink("usr/bin", system+"/bin"))
+	err := errors.Join(os.MkdirAll(c.kitDir(AMD64)+"/microcode", 0o755), os.Mkdir(system, 0o755), os.MkdirAll(c.systemDir(criuName, AMD64)+"/usr", 0o755), os.Symlink("usr/bin", system+"/bin"))
 	for name, content := range map[File]string{
 		Kernel: "kernel " + release, Shim: "shim", GRUB: "grub", manifestName: `{"format":1,"arch":"amd64","release":"` + release + `"}`,
 		microcodeFile("06-9e-0a"): "intel", microcodeFile("microcode_amd_fam17h.bin"): "amd",
@@ -49,6 +49,9 @@ func TestAKitTravels(t *testing.T) {
 		t.Fatal(err)
 	}
 	system, _ := offline.Debian(AMD64)
+	if _, present := offline.CRIU(AMD64); !present {
+		t.Error("it has no CRIU")
+	}
 	kernel, _ := os.ReadFile(kit.Path(Kernel))
 	if target, _ := os.Readlink(system + "/bin"); string(kernel) != "kernel new" || target != "usr/bin" {
 		t.Errorf("it has the kernel %q and the link %q", kernel, target)

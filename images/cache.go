@@ -41,6 +41,13 @@ func (c Cache) Ensure(ctx context.Context, arch Arch, progress io.Writer) (*Kit,
 	if err != nil {
 		return nil, err
 	}
+	return c.complete(ctx, arch, progress)
+}
+
+func (c Cache) complete(ctx context.Context, arch Arch, progress io.Writer) (*Kit, error) {
+	if _, err := c.EnsureCRIU(ctx, arch, progress); err != nil {
+		return nil, err
+	}
 	return c.Open(arch)
 }
 
@@ -51,7 +58,7 @@ func (c Cache) Fetch(ctx context.Context, source Source, progress io.Writer) (*K
 	}); err != nil {
 		return nil, err
 	}
-	return c.Open(source.Arch)
+	return c.complete(ctx, source.Arch, progress)
 }
 
 func missing(name string) bool {

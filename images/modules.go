@@ -33,7 +33,7 @@ func wanted(path string) bool {
 		"drivers/watchdog/", "drivers/mfd/lpc_ich.", "drivers/i2c/busses/i2c-i801.",
 		"drivers/input/evdev.", "drivers/acpi/button.", "drivers/hid/hid-generic.", "drivers/hid/usbhid/usbhid.",
 		"fs/fuse/fuse.", "fs/nfs/nfsv4.",
-		"net/unix/", "net/netfilter/nf_tables.", // CRIU does not start without them
+		"net/unix/", "net/netfilter/nf_tables.", "net/ipv4/tcp_diag.", "net/ipv4/udp_diag.", "net/netlink/", // for CRIU
 	}, func(prefix string) bool { return strings.HasPrefix(path, "kernel/"+prefix) })
 }
 

@@ -10,7 +10,10 @@ import (
 	"strings"
 )
 
-const debianName = "debian"
+const (
+	debianName = "debian"
+	criuName   = "sleep"
+)
 
 func (c Cache) systemDir(name string, arch Arch) string {
 	return filepath.Join(string(c), name+"-"+string(arch))
@@ -25,6 +28,27 @@ func (c Cache) Debian(arch Arch) (dir string, present bool) {
 // EnsureDebian fetches the small image, unless it is there.
 func (c Cache) EnsureDebian(ctx context.Context, arch Arch, progress io.Writer) (string, error) {
 	return c.System(ctx, debianName, arch, strings.Fields(basics+" xz-utils libstdc++6 libgomp1 python3"), progress)
+}
+
+// CRIU gives the directory of the system that nodes save jobs with, and whether it is there yet.
+func (c Cache) CRIU(arch Arch) (dir string, present bool) {
+	dir = c.systemDir(criuName, arch)
+	return dir, !missing(dir)
+}
+
+// EnsureCRIU fetches that system, unless it is there.
+func (c Cache) EnsureCRIU(ctx context.Context, arch Arch, progress io.Writer) (string, error) {
+	dir, _ := c.CRIU(arch)
+	return dir, c.ensure(dir, func(_, root string) error {
+		fmt.Fprintf(progress, "Fetching CRIU for %s from Debian 13.\n", arch)
+		err := unpackSystem(ctx, arch, root, []string{"criu", "tar", "dash", "busybox"}, progress)
+		for _, name := range []string{"proc", "sys", "dev", "run", "tmp", "usr/local/bin"} {
+			err = errors.Join(err, os.MkdirAll(filepath.Join(root, name), 0o755))
+		}
+		// CRIU pipes /tmp through gzip, at a quarter of the link's speed. It is compressed later anyway.
+		return errors.Join(err, os.RemoveAll(filepath.Join(root, "usr/share")),
+			os.WriteFile(filepath.Join(root, "usr/local/bin/gzip"), []byte("#!/bin/sh\nexec busybox dd bs=128k status=none\n"), 0o755))
+	})
 }
 
 // Installed returns the directory of a Debian 13 that is really installed, with
@@ -45,18 +69,22 @@ func (c Cache) System(ctx context.Context, name string, arch Arch, packages []st
 	dir := c.systemDir(name, arch)
 	return dir, c.ensure(dir, func(_, root string) error {
 		fmt.Fprintf(progress, "Fetching a small %s system from Debian 13.\n", arch)
-		if err := bootstrap(ctx, arch, root, nil, progress, "--include="+strings.Join(packages, ",")); err != nil {
-			return err
-		}
-		// What the packages' scripts would have made.
-		for link, target := range map[string]string{"bin": "usr/bin", "sbin": "usr/sbin", "lib": "usr/lib", "lib64": "usr/lib64", "usr/bin/awk": "mawk"} {
-			_ = os.Symlink(target, filepath.Join(root, link)) // a package may have brought it
-		}
-		return errors.Join(
-			// mmdebstrap leaves the head's own apt settings, which may hold passwords.
-			os.RemoveAll(filepath.Join(root, "etc/apt")), os.RemoveAll(filepath.Join(root, "dev")), os.RemoveAll(filepath.Join(root, "var")),
-			os.WriteFile(filepath.Join(root, "etc/passwd"), []byte("nobody:x:65534:65534::/:/bin/false\n"), 0o644),
-			os.WriteFile(filepath.Join(root, "etc/group"), []byte("nogroup:x:65534:\n"), 0o644),
-		)
+		return unpackSystem(ctx, arch, root, packages, progress)
 	})
+}
+
+func unpackSystem(ctx context.Context, arch Arch, root string, packages []string, progress io.Writer) error {
+	if err := bootstrap(ctx, arch, root, nil, progress, "--include="+strings.Join(packages, ",")); err != nil {
+		return err
+	}
+	// What the packages' scripts would have made.
+	for link, target := range map[string]string{"bin": "usr/bin", "sbin": "usr/sbin", "lib": "usr/lib", "lib64": "usr/lib64", "usr/bin/awk": "mawk"} {
+		_ = os.Symlink(target, filepath.Join(root, link)) // a package may have brought it
+	}
+	return errors.Join(
+		// mmdebstrap leaves the head's own apt settings, which may hold passwords.
+		os.RemoveAll(filepath.Join(root, "etc/apt")), os.RemoveAll(filepath.Join(root, "dev")), os.RemoveAll(filepath.Join(root, "var")),
+		os.WriteFile(filepath.Join(root, "etc/passwd"), []byte("nobody:x:65534:65534::/:/bin/false\n"), 0o644),
+		os.WriteFile(filepath.Join(root, "etc/group"), []byte("nogroup:x:65534:\n"), 0o644),
+	)
 }

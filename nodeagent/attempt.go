@@ -16,13 +16,7 @@ import (
 	"nightgrid/internal/link"
 	"nightgrid/nodeagent/cgroup"
 	"nightgrid/nodeagent/sandbox"
-)
-
-const (
-	// stopGrace is the time between SIGTERM and SIGKILL.
-	stopGrace = 10 * time.Second
-	// Memory is sampled often while a job is young, so short jobs get a figure too.
-	firstSample, lastSample = 50 * time.Millisecond, time.Second
+	"nightgrid/nodeagent/saved"
 )
 
 // attempt is one run of one task.
@@ -38,12 +32,32 @@ type attempt struct {
 	files   *mount.Client
 	group   atomic.Pointer[cgroup.Group]
 	stopped chan job.Outcome // the first reason to stop it
+	notes   []string         // for its owner
+
+	saveOrdered chan struct{}
+	// final is true if the job is to end with its save.
+	final   atomic.Bool
+	sleeper atomic.Pointer[link.Sleeper] // nil while it cannot be saved
+}
+
+// execution is an attempt that has its sandbox.
+type execution struct {
+	*attempt
+	group   *cgroup.Group
+	image   *image
+	box     *box
+	streams *streams
+
+	saves  int
+	stood  time.Duration // still, for those
+	last   *saved.State  // nil until there is a save to go back to
+	lastID job.SaveID
 }
 
 func newAttempt(r *runner, assignment link.Assignment) *attempt {
 	ctx, cancel := context.WithCancel(context.Background())
 	return &attempt{
-		Assignment: assignment, runner: r, started: r.lease.running(), ctx: ctx, cancel: cancel, stopped: make(chan job.Outcome, 1),
+		Assignment: assignment, runner: r, started: r.lease.running(), ctx: ctx, cancel: cancel, stopped: make(chan job.Outcome, 1), saveOrdered: make(chan struct{}, 1),
 		files: r.fileClient(link.Open{Purpose: link.Files, Attempt: assignment.Attempt}),
 	}
 }
@@ -52,6 +66,20 @@ func newAttempt(r *runner, assignment link.Assignment) *attempt {
 func (a *attempt) stop(outcome job.Outcome) {
 	select {
 	case a.stopped <- outcome:
+	default:
+	}
+}
+
+func (a *attempt) eviction() job.Outcome {
+	return job.Outcome{State: job.Lost, Reason: "its room was needed", EvictedAfter: a.runner.lease.running() - a.started}
+}
+
+func (a *attempt) orderSave(final bool) {
+	if final {
+		a.final.Store(true)
+	}
+	select {
+	case a.saveOrdered <- struct{}{}:
 	default:
 	}
 }
@@ -70,7 +98,6 @@ func (a *attempt) run() job.Outcome {
 	defer a.cancel()
 	defer a.files.Close()
 	a.files.Limit(a.IO)
-	var notes []string
 	if a.Rerun {
 		setAside, err := a.files.RollBack()
 		if _, ok := errors.AsType[*mount.AppendedError](err); ok {
@@ -79,19 +106,22 @@ func (a *attempt) run() job.Outcome {
 			return cannotStart(fmt.Errorf("look for an earlier attempt's appends: %w", err))
 		}
 		if setAside != "" {
-			notes = append(notes, "what an interrupted attempt appended was moved to "+setAside)
+			a.notes = append(a.notes, "what an interrupted attempt appended was moved to "+setAside)
 		}
 	}
 	outcome, err := a.execute()
-	if err != nil {
+	switch {
+	case err != nil && a.Save != nil:
+		return unwoken(err)
+	case err != nil:
 		return cannotStart(err)
 	}
-	if err := a.files.Sync(); err != nil {
+	if err := a.files.Sync(); err != nil && outcome.State.Final() {
 		outcome = failed(outcome, fmt.Sprintf("its files may not be whole on the head: %v", err))
 	}
 	outcome.Hidden, outcome.Private = a.files.Noted()
 	outcome.Traffic = a.files.Traffic()
-	outcome.Reason = addReasons(outcome.Reason, notes...)
+	outcome.Reason = addReasons(outcome.Reason, a.notes...)
 	return outcome
 }
 
@@ -126,97 +156,54 @@ func (a *attempt) execute() (job.Outcome, error) {
 	}
 	defer images.release(img)
 	failures := img.failures()
-	box, err := a.runner.sandboxes.take(a.Assignment, img, a.files)
-	if err != nil {
+	e := &execution{attempt: a, group: group, image: img}
+	if e.box, err = a.runner.sandboxes.take(a.Assignment, img, a.files); err != nil {
 		return job.Outcome{}, err
 	}
-	streams, err := a.begin(box, img, group)
-	if err != nil {
-		box.Close()
-		return job.Outcome{}, err
+	if unbegun, err := e.begin(); unbegun != nil || err != nil {
+		e.box.Close()
+		return *cmp.Or(unbegun, &job.Outcome{}), err
 	}
-	exit, stoppedAs := a.watch(box, group)
+	exit, stoppedAs := e.watch()
 	outcome := a.judge(exit, stoppedAs, group.Usage())
 	if img.failures() > failures {
 		outcome = failed(outcome, fmt.Sprintf("part of the image %s is damaged on the head; add the image again", a.Image))
 	}
-	if _, private := a.files.Noted(); exit.Clean {
-		a.runner.sandboxes.release(box, len(private) == 0 && stoppedAs == nil && a.ctx.Err() == nil)
+	if _, private := a.files.Noted(); exit.Clean && e.saves == 0 && a.Save == nil {
+		a.runner.sandboxes.release(e.box, len(private) == 0 && stoppedAs == nil && a.ctx.Err() == nil)
 	} else {
 		// Its /tmp must be free before the head gives that memory to another job.
-		box.Close()
+		e.box.Close()
 	}
-	if err := streams.finish(); err != nil && !strings.Contains(outcome.Reason, err.Error()) {
+	if err := e.streams.finish(); err != nil && !strings.Contains(outcome.Reason, err.Error()) {
 		outcome = failed(outcome, err.Error())
 	}
 	return outcome, nil
 }
 
-func (a *attempt) begin(box *box, img *image, group *cgroup.Group) (*streams, error) {
-	if err := a.ctx.Err(); err != nil {
+// begin gives an outcome if the job was to wake, and has not.
+func (e *execution) begin() (_ *job.Outcome, err error) {
+	if err := e.ctx.Err(); err != nil {
 		return nil, err
 	}
-	streams, err := a.openStreams()
-	if err != nil {
+	if e.streams, err = e.openStreams(); err != nil {
 		return nil, err
 	}
-	defer streams.handedOver()
-	command := sandbox.Command{Args: a.Spec.Args, Env: a.environment(img), Output: a.Spec.OutputPath(a.Attempt)}
-	return streams, box.Begin(command, streams.stdin, streams.stdout, streams.stderr, group.Dir)
-}
-
-// watch waits for the job to end, and ends it when it must.
-func (a *attempt) watch(box *box, group *cgroup.Group) (exit sandbox.Exit, stoppedAs *job.Outcome) {
-	exited := make(chan sandbox.Exit, 1)
-	go func() {
-		exit, err := box.Wait()
-		if err != nil {
-			exit = sandbox.Exit{Code: job.ExitCannotStart, Failure: err.Error()}
-		}
-		exited <- exit
-	}()
-	clock := a.runner.lease.running
-	started, abandoned := clock(), a.ctx.Done()
-	var force <-chan time.Time
-	for wait := firstSample; ; wait = min(wait*5/4, lastSample) {
-		if left := a.Time - (clock() - started); a.Time > 0 && stoppedAs == nil {
-			if wait = min(wait, max(left, firstSample)); left <= 0 {
-				a.stop(job.Outcome{State: job.Timeout, ExitCode: job.ExitTimeout, Reason: fmt.Sprintf("it ran for its limit of %v; ask for more with --time", a.Time)})
-			}
-		}
-		select {
-		case exit = <-exited:
-			return exit, stoppedAs
-		case outcome := <-a.stopped:
-			if stoppedAs == nil {
-				stoppedAs, force, wait = &outcome, time.After(stopGrace), firstSample
-				a.terminate(group)
-			}
-		case <-force:
-			box.Kill()
-		case <-abandoned:
-			abandoned = nil
-			box.Kill()
-		case <-time.After(wait):
-			group.Sample()
-		}
+	defer e.streams.handedOver()
+	if e.Save != nil {
+		return e.wake(), nil
 	}
-}
-
-// terminate signals the job once it exists: a stop can overtake its start.
-func (a *attempt) terminate(group *cgroup.Group) {
-	go func() {
-		for !group.Terminate() && pause(a.ctx, firstSample) {
-			continue
-		}
-	}()
+	command := sandbox.Command{Args: e.Spec.Args, Env: e.environment(e.image), Output: e.Spec.OutputPath(e.Attempt)}
+	return nil, e.box.Begin(command, e.streams.stdin, e.streams.stdout, e.streams.stderr, e.group.Dir)
 }
 
 func (a *attempt) judge(exit sandbox.Exit, stoppedAs *job.Outcome, usage cgroup.Usage) job.Outcome {
 	outcome := job.Outcome{State: job.Failed, ExitCode: exit.Code, Reason: exit.Failure}
 	switch {
 	case stoppedAs != nil:
-		outcome = *stoppedAs
+		if outcome = *stoppedAs; outcome.State == job.Lost && exit.Code == job.ExitAgain {
+			outcome.ExitCode = exit.Code
+		}
 	case usage.OutOfMemory:
 		outcome = job.Outcome{State: job.OutOfMemory, ExitCode: job.ExitOutOfMemory,
 			Reason: fmt.Sprintf("it needed more than its %v of memory, which includes /tmp; ask for more with --mem", a.Memory)}

@@ -122,7 +122,7 @@ func (n *node) talk(ctx context.Context, control net.Conn, heard <-chan error) e
 	for beat := true; ; {
 		message := link.FromNode{Reports: n.runner.reports(beat), Log: n.lines.take()}
 		if beat {
-			message.Beat = n.lease.clock()
+			message.Beat, message.Sleepers = n.lease.clock(), n.runner.sleepers()
 			message.Condition = link.Condition{Throttling: gauge.Throttling(time.Now()), Load: gauge.Load() / float64(runtime.NumCPU())}
 			n.alive()
 		}

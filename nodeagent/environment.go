@@ -33,6 +33,7 @@ func (a *attempt) environment(img *image) []string {
 	own := []string{
 		fmt.Sprintf("NIGHTGRID_JOB_ID=%d", a.Attempt.Job),
 		fmt.Sprintf("NIGHTGRID_ATTEMPT=%d", a.Attempt.Number),
+		fmt.Sprintf("NIGHTGRID_RESTART_COUNT=%d", a.Restarts),
 		fmt.Sprintf("NIGHTGRID_CPUS=%d", a.Spec.CPUs),
 		fmt.Sprintf("NIGHTGRID_NODE=%s", a.runner.identity.name),
 		fmt.Sprintf("HOSTNAME=%s", a.runner.identity.name),

@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"net/netip"
 	"os"
 	"os/signal"
 	"runtime/debug"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -41,15 +43,20 @@ type node struct {
 	departure *departure
 	pulse     func(pulse)
 
-	card        string
-	wakes       bool
-	networkWait time.Duration
+	loadSleepDrivers func()
+	card             string
+	wakes            bool
+	networkWait      time.Duration
 }
 
 func runLinkProcess() error {
 	control, err := wire.Conn(os.NewFile(3, "control"))
 	if err != nil {
 		return err
+	}
+	// Whatever the agent's own parent has left open must not reach a job.
+	if err := unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
+		return os.NewSyscallError("close_range", err)
 	}
 	options, _, err := wire.Receive[Options](control)
 	if err != nil {
@@ -64,7 +71,7 @@ func runLinkProcess() error {
 		walkIn, _, _ := wire.Receive[bool](control)
 		dismiss(map[bool]error{true: errWalkIn}[walkIn])
 	}()
-	n := &node{options: options, lines: &logLines{}, uplink: newUplink()}
+	n := &node{options: options, lines: &logLines{}, uplink: newUplink(), loadSleepDrivers: func() {}}
 	n.log = n.lines.logger(os.Stderr)
 	n.pulse = func(p pulse) { _ = wire.Send(control, p, nil) } // the supervisor may be gone
 	last := pulse{Ended: true}
@@ -152,6 +159,7 @@ func (n *node) bringUp(ctx, search context.Context, fail context.CancelCauseFunc
 	if err := n.serveNames(ctx); err != nil {
 		return nil, err
 	}
+	n.loadSleepDrivers = sync.OnceFunc(drivers.LoadForSleep)
 	return drivers.Finish()
 }
 

@@ -74,6 +74,11 @@ func (r *runner) obey(message link.FromHead) {
 			r.start(assignment)
 		}
 	}
+	for _, order := range message.Save {
+		if a := r.attempts[order.Attempt]; a != nil {
+			a.orderSave(order.Final)
+		}
+	}
 	for _, id := range message.Stop {
 		if a := r.attempts[id]; a != nil {
 			a.stop(job.Outcome{State: job.Cancelled, ExitCode: job.ExitCancelled})
@@ -120,6 +125,17 @@ func (r *runner) reports(all bool) (reports []link.Report) {
 	return reports
 }
 
+func (r *runner) sleepers() (sleepers []link.Sleeper) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, a := range r.attempts {
+		if sleeper := a.sleeper.Load(); sleeper != nil {
+			sleepers = append(sleepers, *sleeper)
+		}
+	}
+	return sleepers
+}
+
 // evict warns every running attempt, and counts them.
 func (r *runner) evict() (running int) {
 	r.mu.Lock()
@@ -127,7 +143,7 @@ func (r *runner) evict() (running int) {
 	for _, a := range r.attempts {
 		if a.report == nil {
 			running++
-			a.stop(job.Outcome{State: job.Lost, Reason: "its room was needed", EvictedAfter: r.lease.running() - a.started})
+			a.stop(a.eviction())
 		}
 	}
 	return running

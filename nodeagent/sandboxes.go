@@ -93,7 +93,8 @@ func (s *sandboxes) configure(welcome link.Welcome) {
 // take returns an empty sandbox whose files are served through client.
 func (s *sandboxes) take(assignment link.Assignment, img *image, client *mount.Client) (*box, error) {
 	id := series{assignment.Attempt.Job, assignment.Spec.Name, assignment.Attempt.Number, assignment.Memory}
-	if b := s.remove(func(b *box) bool { return b.last == id && b.image == img.imageKey }); b != nil {
+	reuse := assignment.Save == nil // whose files must be seen as they are now
+	if b := s.remove(func(b *box) bool { return reuse && b.last == id && b.image == img.imageKey }); b != nil {
 		b.files.Use(client)
 		return b, nil
 	}
@@ -104,7 +105,7 @@ func (s *sandboxes) take(assignment link.Assignment, img *image, client *mount.C
 	}
 	// The kernel's NFS client cannot be made to forget.
 	if b := s.remove(func(b *box) bool {
-		return len(layout.Shares) == 0 && b.image == img.imageKey && reflect.DeepEqual(b.layout, layout)
+		return reuse && len(layout.Shares) == 0 && b.image == img.imageKey && reflect.DeepEqual(b.layout, layout)
 	}); b != nil {
 		b.files.Use(client)
 		if b.last = id; b.Alive() && b.files.Forget(append([]string{layout.Dir}, layout.Exports...)) {

@@ -1,6 +1,7 @@
 package nodeagent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,7 +22,13 @@ import (
 type streams struct {
 	*attempt
 	stdin, stdout, stderr *os.File // the job's ends
+	inodes                [3]uint64
 	pumps                 sync.WaitGroup
+
+	// moving is held from when bytes enter or leave a pipe until they are counted.
+	moving [3]sync.Mutex
+	ours   [3]*os.File
+	fed    int64
 
 	mu      sync.Mutex
 	output  net.Conn
@@ -31,22 +38,29 @@ type streams struct {
 
 func (a *attempt) openStreams() (*streams, error) {
 	s := &streams{attempt: a}
-	var stdin, stdout, stderr *os.File
+	if a.Save != nil {
+		s.fed, s.offset = a.Save.Input, a.Save.Output
+	}
 	var errs [3]error
-	s.stdin, stdin, errs[0] = a.pipe(0)
-	s.stdout, stdout, errs[1] = a.pipe(1)
-	s.stderr, stderr, errs[2] = a.pipe(1)
+	s.stdin, s.ours[0], errs[0] = a.pipe(0)
+	s.stdout, s.ours[1], errs[1] = a.pipe(1)
+	s.stderr, s.ours[2], errs[2] = a.pipe(1)
 	if err := errors.Join(errs[:]...); err != nil {
-		wire.CloseAll(s.stdin, s.stdout, s.stderr, stdin, stdout, stderr)
+		wire.CloseAll(append(s.ours[:], s.stdin, s.stdout, s.stderr)...)
 		return nil, err
 	}
-	if a.Spec.Stdin {
-		go s.feed(stdin)
-	} else {
-		stdin.Close()
+	for i, pipe := range []*os.File{s.stdin, s.stdout, s.stderr} {
+		var st unix.Stat_t
+		_ = unix.Fstat(int(pipe.Fd()), &st) // it has just been made
+		s.inodes[i] = st.Ino
 	}
-	s.pumps.Go(func() { s.pump(link.Stdout, stdout) })
-	s.pumps.Go(func() { s.pump(link.Stderr, stderr) })
+	if a.Spec.Stdin {
+		go s.feed(s.ours[0])
+	} else {
+		s.ours[0].Close()
+	}
+	s.pumps.Go(func() { s.pump(link.Stdout) })
+	s.pumps.Go(func() { s.pump(link.Stderr) })
 	return s, nil
 }
 
@@ -61,7 +75,66 @@ func (a *attempt) pipe(jobsEnd int) (theirs, ours *os.File, err error) {
 	return os.NewFile(uintptr(ends[jobsEnd]), "pipe"), os.NewFile(uintptr(ends[1-jobsEnd]), "pipe"), err
 }
 
-func (s *streams) handedOver() { wire.CloseAll(s.stdin, s.stdout, s.stderr) }
+func (s *streams) descriptors(control *os.File) [4]*os.File {
+	return [4]*os.File{control, s.stdin, s.stdout, s.stderr}
+}
+
+// handedOver keeps a reading end of the input, to see how much of that the job has left.
+func (s *streams) handedOver() {
+	if wire.CloseAll(s.stdout, s.stderr); s.Spec.Stdin {
+		context.AfterFunc(s.ctx, func() { s.stdin.Close() })
+	} else {
+		s.stdin.Close()
+	}
+}
+
+// move makes one read or write when the pipe is ready, and calls moved before settle can look.
+func (s *streams) move(stream link.Descriptor, data []byte, moved func(n int)) (n int, err error) {
+	raw, err := s.ours[stream].SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	await, call := raw.Read, unix.Read
+	if stream == 0 {
+		await, call = raw.Write, unix.Write
+	}
+	closed := await(func(fd uintptr) bool {
+		s.moving[stream].Lock()
+		if n, err = call(int(fd), data); n <= 0 {
+			s.moving[stream].Unlock()
+		}
+		return !errors.Is(err, unix.EAGAIN)
+	})
+	if n > 0 {
+		defer s.moving[stream].Unlock()
+		moved(n)
+	}
+	return n, cmp.Or(closed, err)
+}
+
+// unread counts the bytes in a pipe, of which a closed one has none.
+func unread(pipe *os.File) (count int) {
+	if raw, err := pipe.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { count, _ = unix.IoctlGetInt(int(fd), unix.TIOCINQ) })
+	}
+	return count
+}
+
+// settle gives how far a frozen job has read and written, once its output is on the head's disk.
+func (s *streams) settle(ctx context.Context) (input, output int64, err error) {
+	for _, stream := range []link.Descriptor{link.Stdout, link.Stderr} {
+		for left := 1; left > 0 && pause(ctx, time.Millisecond); {
+			s.moving[stream].Lock()
+			left = unread(s.ours[stream])
+			s.moving[stream].Unlock()
+		}
+	}
+	s.moving[0].Lock()
+	input = s.fed - int64(unread(s.stdin))
+	s.moving[0].Unlock()
+	err = cmp.Or(context.Cause(ctx), s.sync())
+	return input, s.offset, err
+}
 
 // open returns a stream that stops blocking when the attempt is over.
 func (s *streams) open(purpose link.Purpose, offset int64) (net.Conn, error) {
@@ -79,8 +152,8 @@ func (s *streams) feed(pipe *os.File) {
 	// An end of input that the user did not send would look like a shorter file,
 	// so on any failure the pipe stays open until the attempt is over.
 	context.AfterFunc(s.ctx, func() { pipe.Close() })
-	for offset := int64(0); ; pause(s.ctx, redialPause) {
-		stream, err := s.open(link.Input, offset)
+	for ; ; pause(s.ctx, redialPause) {
+		stream, err := s.open(link.Input, s.fed)
 		if err != nil {
 			return
 		}
@@ -89,27 +162,30 @@ func (s *streams) feed(pipe *os.File) {
 			if err != nil {
 				break
 			}
-			if _, err := pipe.Write(data); err != nil || chunk.End {
+			for len(data) > 0 && err == nil {
+				_, err = s.move(0, data, func(n int) { data, s.fed = data[n:], s.fed+int64(n) })
+			}
+			if err != nil || chunk.End {
 				pipe.Close()
 				return
 			}
-			offset += int64(len(data))
 		}
 		stream.Close()
 	}
 }
 
-func (s *streams) pump(descriptor link.Descriptor, pipe *os.File) {
-	defer pipe.Close()
+func (s *streams) pump(descriptor link.Descriptor) {
+	defer s.ours[descriptor].Close()
 	// Most jobs print little, and arrays start thousands of them.
 	buffer := make([]byte, 1<<10)
 	for {
-		n, err := pipe.Read(buffer)
-		if err != nil {
+		n, _ := s.move(descriptor, buffer, func(n int) {
+			if err := s.send(link.Chunk{Descriptor: descriptor}, buffer[:n]); err != nil {
+				s.stop(job.Outcome{State: job.Failed, ExitCode: 1, Reason: err.Error()})
+			}
+		})
+		if n <= 0 {
 			return
-		}
-		if err := s.send(link.Chunk{Descriptor: descriptor}, buffer[:n]); err != nil {
-			s.stop(job.Outcome{State: job.Failed, ExitCode: 1, Reason: err.Error()})
 		}
 		if n == len(buffer) && n < link.MaxChunk {
 			buffer = make([]byte, link.MaxChunk)
@@ -150,6 +226,10 @@ func (s *streams) send(chunk link.Chunk, data []byte) error {
 // finish returns when all output is on the head's disk.
 func (s *streams) finish() error {
 	s.pumps.Wait()
+	return s.sync()
+}
+
+func (s *streams) sync() error {
 	if s.offset == 0 {
 		return s.failure
 	}

@@ -3,7 +3,7 @@
 // One program plays three parts. The supervisor, which is PID 1 on a booted
 // machine, starts the link process and acts when that ends or hangs. The link
 // process talks to the head and serves the FUSE mounts. Each sandbox's init
-// launches a job. Only inits and jobs ever touch a FUSE mount.
+// launches a job. Only inits, jobs and CRIU's drivers ever touch a FUSE mount.
 package nodeagent
 
 import (
@@ -23,6 +23,7 @@ import (
 	"nightgrid/internal/link"
 	"nightgrid/internal/quantity"
 	"nightgrid/internal/wire"
+	"nightgrid/nodeagent/criu"
 	"nightgrid/nodeagent/sandbox"
 	"nightgrid/nodeagent/system"
 )
@@ -64,6 +65,8 @@ func Part(name string) func() error {
 		return runLinkProcess
 	case sandbox.InitName:
 		return sandbox.RunInit
+	case criu.DriverName:
+		return criu.RunDriver
 	case system.ModprobePath:
 		return system.RunModprobe
 	}

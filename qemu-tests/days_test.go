@@ -18,7 +18,7 @@ func TestPromise2TwoDays(t *testing.T) {
 	s.lessons(room.Span{Start: time.Now(), End: time.Now().Add(time.Hour)})
 	s.open()
 	pcs := []*lab.PC{s.addPC(lab.Model{WakeOnLAN: true}), s.addPC(lab.Model{WakeOnLAN: true})}
-	long := s.alice.Submit("--array", "1-2", "sh", "-c", `trap 'echo $NIGHTGRID_ATTEMPT > warned-$NIGHTGRID_TASK_ID; exit 0' TERM; echo up; [ $NIGHTGRID_ATTEMPT = 2 ] || { sleep 9999 & wait; }`)
+	long := s.alice.Submit("--no-sleep", "--array", "1-2", "sh", "-c", `trap 'echo $NIGHTGRID_ATTEMPT > warned-$NIGHTGRID_TASK_ID; exit 0' TERM; echo up; [ $NIGHTGRID_ATTEMPT = 2 ] || { sleep 9999 & wait; }`)
 	for _, pc := range pcs {
 		untilShown(s.Room, pc, desktopSays, 1)
 		s.Node(pc, api.Desktop)
@@ -39,7 +39,7 @@ func TestPromise2TwoDays(t *testing.T) {
 			s.Node(pcs[1], api.Ready)
 		}
 		lesson := s.morning()
-		late := s.alice.Submit("--time", "5m", "true")
+		late := s.alice.Submit("--no-sleep", "--time", "5m", "true")
 		s.backBefore(lesson, day+1, pcs...)
 		labtest.Equal(s.Room, "a job that could not have finished", s.alice.Job(late).Attempts, 0)
 		s.alice.Run("cancel", late)
@@ -107,7 +107,7 @@ func TestOnlyWhatTheQueueNeedsIsWoken(t *testing.T) {
 	s.Until("the idle PC to switch off", pcs[0].IsOff)
 	labtest.Equal(s.Room, "whether Wake-on-LAN was armed", s.Node(pcs[0], api.Off).WakeOnLAN, true)
 	s.Contains(s.alice.Try("submit", "--cpus", "2", "true").Stderr, "the most is 1")
-	s.Contains(s.alice.Try("submit", "--time", "30h", "true").Stderr, "no room is free for 30h")
+	s.Contains(s.alice.Try("submit", "--no-sleep", "--time", "30h", "true").Stderr, "no room is free for 30h")
 	s.root.Run("node", "wake", pcs[1].Name)
 	s.Until("a PC that is woken by hand", func() bool { return pcs[1].Wakes() == 1 })
 }

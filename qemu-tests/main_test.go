@@ -16,7 +16,7 @@ import (
 var programs string
 
 func TestMain(m *testing.M) {
-	labtest.Main(m, labtest.Static, &programs, "nightgrid/cmd/...", "nightgrid/qemu-tests/criuprobe", "nightgrid/qemu-tests/faulty")
+	labtest.Main(m, labtest.Static, &programs, "nightgrid/cmd/...", "nightgrid/qemu-tests/faulty")
 }
 
 // newRoom fetches the kit first, since a classroom has no way out.

@@ -102,13 +102,13 @@ func TestPromise1WithAFullDiskAndARestartMidSwitch(t *testing.T) {
 	s.open()
 	on := s.addPC(lab.Model{})
 	s.computing(on)
-	id := s.alice.Submit("sleep", "9999")
+	id := s.alice.Submit("--no-sleep", "sleep", "9999")
 	s.Node(on, api.Busy)
 	off := s.addPC(lab.Model{WakeOnLAN: true})
 	lesson := s.morning()
 	s.root.Exec("/bin/sh", "-c", "cat /dev/zero > "+s.State()+"/filler")
 	longWord := strings.Repeat("x", 100_000)
-	for s.alice.Try("submit", "--time", "5m", "echo", longWord).Status == 0 {
+	for s.alice.Try("submit", "--no-sleep", "--time", "5m", "echo", longWord).Status == 0 {
 		continue
 	}
 	s.Contains(s.alice.Try("submit", "echo", longWord).Stderr, "cannot write its journal")

@@ -1,6 +1,7 @@
 package qemutests
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"os"
@@ -53,8 +54,10 @@ func (s *school) lessons(spans ...room.Span) {
 }
 
 // morning sets a lesson whose margin begins shortly, and waits until the nodes know.
-func (s *school) morning() room.Span {
-	start := time.Now().Add(link.EvictLead + 10*time.Second + margin).Truncate(time.Second)
+func (s *school) morning() room.Span { return s.morningIn(link.EvictLead + 10*time.Second) }
+
+func (s *school) morningIn(left time.Duration) room.Span {
+	start := time.Now().Add(left + margin).Truncate(time.Second)
 	lesson := room.Span{Start: start, End: start.Add(time.Hour)}
 	s.lessons(lesson)
 	s.Until("the head to read the calendar", func() bool { return s.room().Until.Equal(start.Add(-margin)) })
@@ -82,13 +85,15 @@ func bootSector() []byte {
 	return disk
 }
 
-// addPC makes an approved BIOS PC that is off, with a system on its own disk and a
+// addPC makes an approved PC that is off, with a system for a BIOS on its own disk and a
 // hardware clock that is years behind.
 func (s *school) addPC(model lab.Model) *lab.PC {
 	disk := s.Path(fmt.Sprintf("disk%d", len(s.disks)))
 	s.Must(os.WriteFile(disk, bootSector(), 0o600))
 	s.disks[disk] = s.checksum(disk)
-	model.Firmware, model.Memory = lab.BIOS, 512<<20
+	if model.Firmware == "" {
+		model.Firmware, model.Memory = lab.BIOS, cmp.Or(model.Memory, 512<<20)
+	}
 	if model.WakeOnLAN {
 		model.Card = "rtl8139" // QEMU's e1000 offers none
 	}
@@ -149,7 +154,7 @@ func (s *school) monitor(pc *lab.PC, line string) string {
 
 // runOn starts a job on the one PC that is free, and waits for its word.
 func (s *school) runOn(script string) (id string) {
-	id = s.alice.Submit("sh", "-c", "echo up; "+script)
+	id = s.alice.Submit("--no-sleep", "sh", "-c", "echo up; "+script)
 	s.alice.UntilPrinted(id, "up")
 	return id
 }

@@ -117,8 +117,9 @@ func (p *Past) book(j *Job, task *Task) {
 		Attempts: 1, CPUAsked: held, CPUUsed: task.CPUTime.Seconds(), CPUCharged: held * cmp.Or(grant.Speed, 1),
 		MemoryAsked: ran * float64(grant.Memory), MemoryUsed: ran * float64(task.PeakMemory), Traffic: float64(task.Traffic),
 	}
-	if !task.State.Final() {
-		usage.CPULost = usage.CPUCharged
+	if !task.State.Final() && task.Retried < task.Attempts {
+		unsaved := max(0, min(ran, task.Ended.Sub(task.Slept().At).Seconds()))
+		usage.CPULost = usage.CPUCharged * unsaved / max(ran, 1e-9)
 	}
 	if grant.Limit > 0 {
 		usage.TimeAsked, usage.TimeUsed = grant.Limit.Seconds(), ran

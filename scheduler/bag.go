@@ -22,7 +22,7 @@ type bag struct {
 
 // plannedHost is nil for a task that is free to choose.
 func (r *round) plannedHost(w *want) *host {
-	if w.job.flow == nil || !w.job.flow.uneven || w.overdue || w.shuns != "" || w.needs > 0 || !r.can(Waiting) {
+	if w.job.flow == nil || !w.job.flow.uneven || w.overdue || w.shuns != "" || w.needs > 0 || w.save != nil || !r.can(Waiting) {
 		return nil
 	}
 	b := r.bags[w.job.ID]

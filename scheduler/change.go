@@ -25,7 +25,8 @@ type Change struct {
 	// Pardon forgets what a node has failed, and how fast it has proved.
 	Pardon job.NodeName `cbor:"10,keyasint,omitempty"`
 	// Recall starts a snapshot, with what the queue knows besides its jobs.
-	Recall *Past `cbor:"11,keyasint,omitempty"`
+	Recall *Past  `cbor:"11,keyasint,omitempty"`
+	Saved  *Saved `cbor:"13,keyasint,omitempty"`
 	// Reason goes with a Cancel or a Hold that no person asked for.
 	Reason string `cbor:"12,keyasint,omitempty"`
 }
@@ -45,6 +46,8 @@ type Start struct {
 	IOLimit quantity.Bytes `cbor:"9,keyasint,omitempty"`
 	Warm    bool           `cbor:"10,keyasint,omitempty"` // the node has lately read the same data
 	Sure    bool           `cbor:"12,keyasint,omitempty"` // Expected is more than a guess
+	// Spent is how much of its limit a task that wakes has used.
+	Spent time.Duration `cbor:"13,keyasint,omitempty"`
 	// Shares are the parts of a divisible job. The first is on Node.
 	Shares []Share `cbor:"11,keyasint,omitempty"`
 }
@@ -87,4 +90,6 @@ type End struct {
 	Outlasts time.Duration  `cbor:"4,keyasint,omitempty"`
 	Failed   bool           `cbor:"5,keyasint,omitempty"` // even if it runs again
 	Crashed  bool           `cbor:"6,keyasint,omitempty"` // its node did
+	Sleep    *Sleep         `cbor:"7,keyasint,omitempty"` // the task's from now on
+	Kept     bool           `cbor:"8,keyasint,omitempty"` // what it wrote is never taken back
 }

@@ -16,7 +16,7 @@ func (n *Node) takes(spec *job.Spec, now time.Time) bool {
 	if n.refusal(spec) != "" {
 		return false
 	}
-	opens, _ := n.opens(seconds(now), n.stretch(spec.Time.Seconds()))
+	opens, _ := n.opens(seconds(now), n.stretch((*Task)(nil).MustFit(spec).Seconds()))
 	return opens != never()
 }
 
@@ -44,7 +44,7 @@ func Feasible(spec *job.Spec, nodes []Node, now time.Time) error {
 		return fmt.Errorf("no room has %d CPUs with the memory for it: the most is %d; ask for less with --cpus or --mem", spec.CPUs, slices.Max(slices.Collect(maps.Values(room))))
 	case refused[TooShort] != nil:
 		longest := most(refused[TooShort], func(n *Node) time.Duration { return n.longest(now) })
-		return fmt.Errorf("no room is free for %v in one go: the most is %v; ask for less with --time, or split the job", spec.Time, longest.Truncate(time.Second))
+		return fmt.Errorf("no room is free for %v in one go, and this job cannot sleep: the most is %v; ask for less with --time, or split the job", spec.Time, longest.Truncate(time.Second))
 	case refused[LittleMemory] != nil:
 		memory := most(refused[LittleMemory], func(n *Node) quantity.Bytes { return n.Memory })
 		return fmt.Errorf("no node has %v of memory for a job with --cpus %d: the most is %v; ask for less with --mem", spec.Memory+spec.Scratch, spec.CPUs, memory)

@@ -52,6 +52,7 @@ type Summary struct {
 	// Crashes counts the times since its last release that nodes have died under it, and Crashed is the last.
 	Crashes int     `cbor:"8,keyasint,omitempty"`
 	Crashed float64 `cbor:"9,keyasint,omitempty"`
+	Asleep  int     `cbor:"10,keyasint,omitempty"` // of the pending tasks
 }
 
 // Task is one task's latest attempt.
@@ -73,11 +74,18 @@ type Task struct {
 	Grant *Start  `cbor:"11,keyasint,omitempty"`
 	Speed float32 `cbor:"12,keyasint,omitempty"` // of its node, at its start
 	// Failures and Crashes count from the owner's last retry.
-	Failures int16 `cbor:"13,keyasint,omitempty"`
-	Crashes  int16 `cbor:"14,keyasint,omitempty"` // of its node
-	Moving   bool  `cbor:"15,keyasint,omitempty"` // stopped to run elsewhere, and its node has not yet confirmed
-	Moved    bool  `cbor:"16,keyasint,omitempty"` // which happens once at most
-	Shuns    bool  `cbor:"17,keyasint,omitempty"` // the next attempt is better off on another node
+	Failures int16  `cbor:"13,keyasint,omitempty"`
+	Crashes  int16  `cbor:"14,keyasint,omitempty"` // of its node
+	Moving   bool   `cbor:"15,keyasint,omitempty"` // stopped to run elsewhere, and its node has not yet confirmed
+	Moved    bool   `cbor:"16,keyasint,omitempty"` // which happens once at most
+	Shuns    bool   `cbor:"17,keyasint,omitempty"` // the next attempt is better off on another node
+	Sleep    *Sleep `cbor:"18,keyasint,omitempty"`
+	// Woken counts the latest attempts in a row that carried on from a save, and Restarts all others but the first.
+	Woken    int32 `cbor:"19,keyasint,omitempty"`
+	Restarts int32 `cbor:"20,keyasint,omitempty"`
+	// Earlier is the run time that the latest attempt woke with, and EarlierCPU that of those before it.
+	Earlier    time.Duration `cbor:"21,keyasint,omitempty"`
+	EarlierCPU time.Duration `cbor:"22,keyasint,omitempty"`
 }
 
 // NewWorkflow makes the job that runs steps, of which there must be some.

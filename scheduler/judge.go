@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"nightgrid/internal/job"
@@ -16,7 +17,7 @@ const (
 )
 
 // Judge decides what follows from the outcome of a current attempt.
-func (p *Planner) Judge(attempt job.Attempt, outcome job.Outcome) End {
+func (p *Planner) Judge(attempt job.Attempt, outcome job.Outcome, now time.Time) End {
 	j := p.queue.jobs[attempt.Job]
 	task, spec := j.Tasks[attempt.Task], j.SpecOf(attempt.Task)
 	end := End{Attempt: attempt, Outcome: outcome}
@@ -25,10 +26,13 @@ func (p *Planner) Judge(attempt job.Attempt, outcome job.Outcome) End {
 		// It finished before a cancellation could reach it.
 	case task.Stopping:
 		end.Outcome.State, end.Outcome.ExitCode, end.Outcome.Reason = job.Cancelled, job.ExitCancelled, ""
+	case outcome.ExitCode == job.ExitAgain && (outcome.State == job.Failed || outcome.State == job.Lost):
+		end.judgeAgain(task, now)
 	case task.Moving && outcome.State == job.Cancelled:
 		end.again("a faster node could finish it sooner")
 	case outcome.State == job.OutOfMemory && spec.Memory == 0 && !isDivided(spec):
 		if end.Needs = min(2*task.Memory, p.largestMemory(spec)); end.Needs > task.Memory {
+			end.Sleep = task.Sleep
 			end.again(fmt.Sprintf("it ran out of memory at %v and gets %v", task.Memory, end.Needs))
 		}
 	case outcome.State == job.Failed:
@@ -36,10 +40,10 @@ func (p *Planner) Judge(attempt job.Attempt, outcome job.Outcome) End {
 			end.again(fmt.Sprintf("it failed on %s with exit code %d", task.Node, outcome.ExitCode))
 		}
 	case outcome.State != job.Held && !outcome.State.Final():
-		if end.again(outcome.Reason); spec.Time == 0 && outcome.EvictedAfter > 0 {
-			// A window that is no longer would only throw the work away again.
-			end.Outlasts = span((outcome.EvictedAfter + time.Minute).Seconds() * min(1, task.Grant.Speed))
-		}
+		end.judgeInterruption(task, spec)
+	}
+	if why := task.Slept().Afresh; why != "" && end.Outcome.State != job.Pending && !task.Stopping {
+		end.Outcome.Reason = strings.TrimSuffix("it started afresh because "+why+"; "+end.Outcome.Reason, "; ")
 	}
 	return end
 }
@@ -47,7 +51,7 @@ func (p *Planner) Judge(attempt job.Attempt, outcome job.Outcome) End {
 // JudgeCrash is Judge for an attempt whose node has died, perhaps because of it.
 // There may be a hold on the rest of its job, to follow the end.
 func (p *Planner) JudgeCrash(attempt job.Attempt, why string, now time.Time) (end End, hold *Change) {
-	j, end := p.queue.jobs[attempt.Job], p.Judge(attempt, job.Outcome{State: job.Lost, Reason: why})
+	j, end := p.queue.jobs[attempt.Job], p.Judge(attempt, job.Outcome{State: job.Lost, Reason: why}, now)
 	if end.Crashed = end.Outcome.State == job.Pending; !end.Crashed {
 		return end, hold
 	}

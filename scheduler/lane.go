@@ -91,6 +91,7 @@ type laneKey struct {
 	needs    quantity.Bytes
 	outlasts time.Duration
 	shuns    job.NodeName
+	wakeful  bool
 }
 
 // first is the task to start next.
@@ -129,6 +130,9 @@ func (j *Job) laneKey(number int) laneKey {
 	if task := j.Tasks[number]; task != nil {
 		if key.needs, key.outlasts = task.Needs, task.Outlasts; task.Shuns {
 			key.shuns = task.Node
+		}
+		if key.wakeful = task.Slept().Wakeful; task.Slept().Save != nil {
+			key.array, key.step = j.ID, number // no other is like it
 		}
 	}
 	return key

@@ -14,10 +14,11 @@ import (
 type Node struct {
 	Name job.NodeName
 	Resources
-	Room     job.RoomName
-	Arch     job.Arch
-	Lacks    []job.Image // that it cannot run
-	Features []job.Feature
+	Room      job.RoomName
+	Arch      job.Arch
+	Processor job.Processor
+	Lacks     []job.Image // that it cannot run
+	Features  []job.Feature
 	// Speed is that of one CPU, as a multiple of the reference machine's. Zero is 1.
 	Speed float64
 	// Windows are the times at which it can run jobs, in order. Nil is always.
@@ -41,6 +42,8 @@ type Policy struct {
 	Everyone Limits
 	Weights  Weights
 	Without  Ability
+	// SaveEvery is the time between a job's saves. Zero goes by what they cost.
+	SaveEvery time.Duration
 }
 
 // Limits are one user's. Zero is no limit, and a Share of 1.
@@ -68,6 +71,7 @@ const (
 	IOAwareness                     // bandwidth and cached data
 	Waiting                         // for a busy node that would finish sooner
 	Moving                          // stragglers
+	Sleeping                        // which a job asks for by its spec
 )
 
 // Refusal is why a node does not run a task now.
@@ -78,6 +82,7 @@ const (
 	OtherRoom    Refusal = "in another room"
 	LacksImage   Refusal = "cannot run its image"
 	LacksFeature Refusal = "lacks a feature"
+	OtherCPU     Refusal = "its CPU cannot run the saved state"
 	FewCPUs      Refusal = "too few CPUs"
 	LittleMemory Refusal = "too little memory"
 	TooShort     Refusal = "never free for long enough"
@@ -91,7 +96,7 @@ const (
 
 // Lasts is true of a refusal that no waiting would end.
 func (r Refusal) Lasts() bool {
-	return slices.Contains([]Refusal{OtherRoom, LacksImage, LacksFeature, FewCPUs, LittleMemory}, r)
+	return slices.Contains([]Refusal{OtherRoom, LacksImage, LacksFeature, OtherCPU, FewCPUs, LittleMemory}, r)
 }
 
 // refusal goes by what never changes.

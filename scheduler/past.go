@@ -49,6 +49,8 @@ type Past struct {
 	// Corrections are logarithms of how much faster than measured a node has proved.
 	Corrections map[job.NodeName]float64 `cbor:"6,keyasint"`
 	Streaks     map[job.NodeName]Streak  `cbor:"7,keyasint"`
+	// SaveRates are the bytes of jobs' memory that each room saves in a second.
+	SaveRates map[job.RoomName]float64 `cbor:"8,keyasint"`
 }
 
 func copyOf[K comparable, V any](from map[K]V) map[K]V {
@@ -58,7 +60,7 @@ func copyOf[K comparable, V any](from map[K]V) map[K]V {
 }
 
 func (p *Past) clone() *Past {
-	return &Past{copyOf(p.Records), copyOf(p.Older), copyOf(p.Accounts), copyOf(p.Ledger), p.Day, copyOf(p.Corrections), copyOf(p.Streaks)}
+	return &Past{copyOf(p.Records), copyOf(p.Older), copyOf(p.Accounts), copyOf(p.Ledger), p.Day, copyOf(p.Corrections), copyOf(p.Streaks), copyOf(p.SaveRates)}
 }
 
 // Record is how jobs of one kind have run. Run times are logarithms of seconds
@@ -113,7 +115,7 @@ func (p *Past) learn(j *Job, task *Task, failed bool) {
 	}
 	grant := task.Grant
 	kind, ran := j.profileOf(grant.Attempt.Task).kind, task.Ended.Sub(task.Started).Seconds()
-	record, all, logRun := p.record(kind), p.record(Kind{UID: kind.UID}), math.Log(max(1, ran*grant.Speed))
+	record, all, logRun := p.record(kind), p.record(Kind{UID: kind.UID}), math.Log(max(1, grant.Spent.Seconds()+ran*grant.Speed))
 	if failed {
 		streak := p.Streaks[task.Node]
 		if streak.Kind != kind {
@@ -126,7 +128,7 @@ func (p *Past) learn(j *Job, task *Task, failed bool) {
 		return
 	}
 	delete(p.Streaks, task.Node)
-	if computed := task.CPUTime.Seconds() > ran/2; computed && ran >= telling && task.State == job.Completed && record.Runs >= 2 && record.Node != task.Node {
+	if computed := task.CPUTime.Seconds() > ran/2; computed && ran >= telling && grant.Spent == 0 && task.State == job.Completed && record.Runs >= 2 && record.Node != task.Node {
 		// Work that varies says little, and no user's jobs can move a node's speed far.
 		trust, most := 0.25/(1+6*record.Spread*record.Spread), math.Ln2
 		p.Corrections[task.Node] = clamp(p.Corrections[task.Node]+trust*clamp(record.Mean-logRun, most), most)

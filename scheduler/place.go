@@ -163,19 +163,25 @@ func (r *round) bestOf(hosts []*host, w *want, best offer) offer {
 
 // admits goes by all but what is running. It gives the end of the present window.
 func (r *round) admits(h *host, w *want) (closes float64, refusal Refusal) {
-	if refusal = h.refusal(w.spec); refusal != "" {
+	if refusal = w.refusalOn(h); refusal != "" {
 		return 0, refusal
 	}
 	switch opens, closes := h.opens(r.now, h.stretch(w.lasts)); {
-	case w.needs > h.Memory:
-		return 0, LittleMemory
 	case opens == never():
 		return 0, TooShort
-	case opens > r.now:
+	case opens > r.now || r.isPastBedtime(h, w, closes):
 		return 0, NeededSoon
 	default:
 		return closes, ""
 	}
+}
+
+// isPastBedtime keeps a task that would need saving out of a room whose saves have begun.
+func (r *round) isPastBedtime(h *host, w *want, closes float64) bool {
+	if !w.spec.Sleeps || closes > r.bedtimes[h.Room]+minute {
+		return false
+	}
+	return r.now+w.limitOn(h) > closes && (w.save != nil || w.finish(h, r.now) > closes)
 }
 
 func (r *round) offerOn(h *host, w *want) (offer, Refusal) {
@@ -240,10 +246,10 @@ func (r *round) start(c *claim, w *want, o offer) bool {
 	s := &Start{
 		Attempt: job.Attempt{Job: w.job.ID, Task: w.number, Number: w.job.Task(w.number).Attempts + 1}, Node: o.host.Name, Room: hall.name,
 		Memory: o.memory, Shares: slices.Clip(o.shares), Speed: o.speed, Expected: span(min(o.finish, o.limit) - r.now),
-		IO: w.ioOn(hall, o.speed), IOLimit: w.spec.IO, Sure: w.sure, Warm: o.host.isWarm(w.data),
+		IO: w.ioOn(hall, o.speed), IOLimit: w.spec.IO, Sure: w.sure, Warm: o.host.isWarm(w.data), Spent: span(w.spent),
 	}
 	if w.spec.Time > 0 {
-		s.Limit = span(w.spec.Time.Seconds() / min(1, o.speed))
+		s.Limit = span(w.limit / min(1, o.speed))
 	}
 	if s.IOLimit == 0 && s.IO > 0 {
 		// A learnt rate is a mean, and the job's bursts must not be cut down to it.

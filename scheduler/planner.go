@@ -38,6 +38,8 @@ type Planner struct {
 	rounds             int
 	agenda
 	bags map[job.ID]*bag
+	// bedtimes are the deadlines for which rooms have begun to save their jobs.
+	bedtimes map[job.RoomName]float64
 }
 
 type hall struct {
@@ -95,7 +97,7 @@ func (r *run) releases(now float64, hard bool) float64 {
 // Planner returns the queue's planner. At first it knows no nodes.
 func (q *Queue) Planner() *Planner {
 	if q.planner == nil {
-		q.planner = &Planner{queue: q}
+		q.planner = &Planner{queue: q, bedtimes: map[job.RoomName]float64{}}
 	}
 	return q.planner
 }

@@ -176,7 +176,7 @@ func (m *model) Restart(t *rapid.T) {
 }
 
 func (m *model) end(attempt job.Attempt, state job.State) {
-	m.do(Change{End: new(m.s.Planner().Judge(attempt, job.Outcome{State: state}))})
+	m.do(Change{End: new(m.s.Planner().Judge(attempt, job.Outcome{State: state}, m.s.now))})
 	m.completed[job.Attempt{Job: attempt.Job, Task: attempt.Task}] = state == job.Completed
 }
 

@@ -145,6 +145,8 @@ func (q *Queue) Apply(change Change, now time.Time) {
 	case change.Move != nil:
 		task := q.jobs[change.Move.Job].Tasks[change.Move.Task]
 		task.Moving, task.Moved = true, true
+	case change.Saved != nil:
+		q.saved(change.Saved)
 	case change.Pardon != "":
 		delete(q.past.Streaks, change.Pardon)
 		delete(q.past.Corrections, change.Pardon)
@@ -221,15 +223,29 @@ func (q *Queue) vacate(j *Job, task *Task) {
 // update is the one way to change a task's state, since that moves it between lanes.
 func (q *Queue) update(j *Job, number int, outcome job.Outcome, more func(*Task)) {
 	q.enlist(j, number, false)
-	more(j.store(number, outcome))
+	if j.Tasks[number].IsAsleep() {
+		j.Summary.Asleep--
+	}
+	task := j.store(number, outcome)
+	if more(task); task.State.Final() {
+		task.Sleep = nil
+	} else if task.IsAsleep() {
+		j.Summary.Asleep++
+	}
 	q.relist(j, number)
 	q.relist(j, unstored)
 	q.informSteps(j, number)
 }
 
 func (q *Queue) start(j *Job, s *Start, now time.Time) {
+	last := j.Task(s.Attempt.Task)
 	// Why the last attempt ended stays on show while the next one runs.
-	q.update(j, s.Attempt.Task, job.Outcome{State: job.Running, Reason: j.Task(s.Attempt.Task).Reason}, func(task *Task) {
+	q.update(j, s.Attempt.Task, job.Outcome{State: job.Running, Reason: last.Reason}, func(task *Task) {
+		if task.Earlier = s.Spent; task.Slept().Save != nil {
+			task.Woken, task.EarlierCPU = task.Woken+1, task.EarlierCPU+last.CPUTime
+		} else if task.Woken, task.EarlierCPU = 0, 0; task.Attempts > 0 {
+			task.Restarts++
+		}
 		task.Attempts, task.Node, task.Memory, task.Grant, task.Speed = s.Attempt.Number, s.Node, s.Memory, s, float32(s.Speed)
 		task.Started, task.Ended = now, time.Time{}
 		q.charge(j, now)
@@ -244,7 +260,10 @@ func (q *Queue) start(j *Job, s *Start, now time.Time) {
 func (q *Queue) end(j *Job, e *End, now time.Time) {
 	q.update(j, e.Attempt.Task, e.Outcome, func(task *Task) {
 		task.Ended, task.Needs, task.Outlasts = now, max(task.Needs, e.Needs), max(task.Outlasts, e.Outlasts)
-		task.Shuns = e.Failed || task.Moving
+		task.Shuns, task.Sleep = e.Failed || task.Moving || e.Outcome.WakeFailure == job.Unrestored, e.Sleep
+		if e.Kept {
+			task.Retried = task.Attempts
+		}
 		if e.Failed {
 			task.Failures++
 		}

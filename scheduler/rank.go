@@ -13,6 +13,7 @@ type claim struct {
 	*lane
 	urgency  urgency
 	priority int
+	asleep   bool // which is as good as running, and holds disk besides
 	score    float64
 	backlog  float64 // the work that is left of one, or zero
 	job      job.ID
@@ -47,6 +48,8 @@ func compareClaims(a, b *claim) int {
 		return cmp.Compare(b.urgency, a.urgency)
 	case a.priority != b.priority:
 		return b.priority - a.priority
+	case a.asleep != b.asleep:
+		return map[bool]int{true: -1, false: 1}[a.asleep]
 	case a.score != b.score:
 		return cmp.Compare(b.score, a.score)
 	}
@@ -84,9 +87,9 @@ func (s standing) committed(u *user) float64 {
 func (r *round) rank(c *claim) {
 	j, number := c.first()
 	spec, s := j.SpecOf(number), r.users[c.user]
-	c.priority, c.job, c.number = spec.Priority, j.ID, number
+	c.priority, c.job, c.number, c.asleep = spec.Priority, j.ID, number, j.Tasks[number].IsAsleep()
 	begun, since := j.Array.IsArray() && j.Summary.Attempts > 0, j.Submitted
-	if begun {
+	if begun || c.asleep {
 		since = j.Summary.Changed
 	}
 	c.wait = max(0, r.now-max(seconds(since), j.Ready))

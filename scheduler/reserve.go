@@ -60,7 +60,7 @@ func (r *round) earliest(free, need Resources, releases []release, w *want) (h h
 
 // holdOn is the first time at which a host has room for a task, and is free for long enough.
 func (r *round) holdOn(h *host, w *want) (hold, bool) {
-	if h.refusal(w.spec) != "" || w.needs > h.Memory {
+	if w.refusalOn(h) != "" {
 		return hold{}, false
 	}
 	releases := make([]release, 0, 16)

@@ -3,8 +3,10 @@ package scheduler
 import (
 	"fmt"
 	"slices"
-	"testing"
+
 	"time"
+
+	"pgregory.net/rapid"
 
 	"nightgrid/internal/job"
 	"nightgrid/internal/quantity"
@@ -53,7 +55,7 @@ func (s *site) decide() (changes []Change) {
 }
 
 // expect has the planner decide, and names its starts like 1.0.1@a.
-func (s *site) expect(t *testing.T, want ...string) {
+func (s *site) expect(t rapid.TB, want ...string) {
 	t.Helper()
 	var got []string
 	for _, change := range s.decide() {
@@ -69,7 +71,7 @@ func (s *site) expect(t *testing.T, want ...string) {
 func (s *site) pass(span time.Duration) { s.now = s.now.Add(span) }
 
 func (s *site) end(attempt job.Attempt, outcome job.Outcome) {
-	s.do(Change{End: new(s.Planner().Judge(attempt, outcome))})
+	s.do(Change{End: new(s.Planner().Judge(attempt, outcome, s.now))})
 }
 
 // finish ends a node's oldest attempt.

@@ -21,6 +21,10 @@ type want struct {
 	// lasts is the window that it needs and run its prediction, on the reference machine.
 	lasts, run    float64
 	sure, overdue bool
+	// limit is what is left of it, after what was spent before its save.
+	limit, spent  float64
+	save          *job.Save
+	interruptible bool
 	runOn         map[string]time.Duration
 	// rate is its traffic in a second on the reference machine, and fetch what it reads besides on a cold node.
 	rate, fetch quantity.Bytes
@@ -32,14 +36,27 @@ type want struct {
 
 func (r *round) want(j *Job, number int) *want {
 	w := &want{job: j, number: number, spec: j.SpecOf(number), profile: j.profileOf(number)}
-	w.lasts = w.spec.Time.Seconds()
+	task := j.Tasks[number]
+	sleep := task.Slept()
+	w.save, w.spent, w.lasts = sleep.Save, sleep.Spent.Seconds(), task.MustFit(w.spec).Seconds()
 	w.run, w.sure = r.queue.past.predict(w.spec, w.kind)
-	if task := j.Tasks[number]; task != nil {
-		if w.lasts, w.run = max(w.lasts, task.Outlasts.Seconds()), max(w.run, task.Outlasts.Seconds()); task.Shuns {
+	if w.limit = never(); w.spec.Time > 0 {
+		w.limit = max(1, w.spec.Time.Seconds()-w.spent)
+	}
+	if w.interruptible = isInterruptible(w.spec) && !sleep.Wakeful; w.interruptible {
+		w.lasts = max(w.lasts, min(w.spec.Time.Seconds(), r.worthStarting(w)))
+	}
+	if w.save != nil {
+		// What has overrun tends to go on.
+		w.run, w.sure = min(w.limit, max(w.run-w.spent, w.spent*sureOverrun)), w.sure && w.run > w.spent
+		w.lasts, w.needs = max(w.lasts, min(w.limit, r.worthStarting(w))), min(task.Memory, w.save.Memory*9/8)
+	}
+	if task != nil {
+		if w.run = max(w.run, task.Outlasts.Seconds()); task.Shuns {
 			w.shuns = task.Node
 		}
 		if task.Needs > 0 {
-			w.needs = min(task.Needs, r.largestMemory(w.spec))
+			w.needs = max(w.needs, min(task.Needs, r.largestMemory(w.spec)))
 		}
 	}
 	if r.can(IOAwareness) {
@@ -54,6 +71,27 @@ func (r *round) want(j *Job, number int) *want {
 		w.awaitInputs()
 	}
 	return w
+}
+
+// worthStarting is the least window in which a task that must leave again gets anything done.
+func (r *round) worthStarting(w *want) float64 {
+	if w.save == nil {
+		return firstSaveMargin + 2*w.spec.Warning.Lead.Seconds()
+	}
+	return saveMargin + 3*w.save.Took.Seconds()
+}
+
+// refusalOn goes by what never changes.
+func (w *want) refusalOn(h *host) Refusal {
+	switch refusal := h.refusal(w.spec); {
+	case refusal != "":
+		return refusal
+	case w.save != nil && !h.Processor.Runs(w.save.Processor):
+		return OtherCPU
+	case w.needs > h.Memory:
+		return LittleMemory
+	}
+	return ""
 }
 
 func (w *want) awaitInputs() {
@@ -112,7 +150,7 @@ func (w *want) takes(h *host) float64 {
 
 // handicap makes a host the last resort if the task has failed there, or would be evicted.
 func (w *want) handicap(h *host, finish, closes float64) float64 {
-	if h.Name == w.shuns || w.sure && finish > closes {
+	if h.Name == w.shuns || w.sure && finish > closes && !w.interruptible {
 		return 7 * day
 	}
 	return 0
@@ -133,4 +171,4 @@ func (w *want) ioOn(hall *hall, speed float64) quantity.Bytes {
 	return min(quantity.Bytes(float64(w.rate)*speed), hall.bandwidth)
 }
 
-func (w *want) limitOn(h *host) float64 { return h.stretch(cmp.Or(w.spec.Time.Seconds(), never())) }
+func (w *want) limitOn(h *host) float64 { return h.stretch(w.limit) }

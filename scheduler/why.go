@@ -149,7 +149,7 @@ func (r *round) forecast(w *want, ahead backlog) float64 {
 	fits := never()
 	for _, h := range r.hosts {
 		opens, _ := h.opens(r.now, h.stretch(w.lasts))
-		if h.refusal(w.spec) != "" || opens == never() {
+		if w.refusalOn(h) != "" || opens == never() {
 			continue
 		}
 		own := r.slotsOf(h)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"nightgrid/images"
 	"nightgrid/internal/lab"
 	"nightgrid/internal/lab/labtest"
 )
@@ -34,6 +35,10 @@ type story struct {
 //	daemon PROGRAM [ARG...]      start a server in the directory of the config
 //	alice|bob|root SCRIPT        run a shell's line as that user, at home
 func TestStories(t *testing.T) {
+	// A classroom has no way out.
+	if _, err := images.DefaultCache().EnsureCRIU(t.Context(), images.Native, os.Stderr); err != nil {
+		t.Fatal(err)
+	}
 	scripts, _ := filepath.Glob("testdata/*.txtar")
 	for _, script := range scripts {
 		t.Run(strings.TrimSuffix(filepath.Base(script), ".txtar"), func(t *testing.T) {

@@ -179,7 +179,7 @@ func (s *Store) change(edit func([]Build) []Build) error {
 	if err == nil {
 		err = renameio.WriteFile(s.path("catalogue"), encoded, 0o600, renameio.WithTempDir(s.dir))
 	}
-	if err = errors.Join(err, disk.SyncDir(s.dir)); err != nil {
+	if err = errors.Join(err, disk.Sync(s.dir)); err != nil {
 		return fmt.Errorf("write the list of images: %w", err)
 	}
 	s.mu.Lock()

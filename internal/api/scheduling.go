@@ -25,6 +25,10 @@ type Scheduling struct {
 	Priority int           `json:"priority,omitempty"`
 	Retries  int           `json:"retries,omitempty"`
 	Features []job.Feature `json:"features,omitempty"`
+	// NoSleep keeps a job from being saved. Signal, like USR1@60, is for one that saves itself.
+	NoSleep bool   `json:"no_sleep,omitempty"`
+	Signal  string `json:"signal,omitempty"`
+	Requeue bool   `json:"requeue,omitempty"`
 	// Workflow takes the place of the command.
 	Workflow []Step `json:"workflow,omitempty"`
 }

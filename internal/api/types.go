@@ -117,6 +117,7 @@ type Job struct {
 	Submitted  time.Time         `json:"submitted,omitzero"`
 	Started    time.Time         `json:"started,omitzero"`
 	Ended      time.Time         `json:"ended,omitzero"`
+	Earlier    float64           `json:"earlier_seconds,omitempty"` // of run time, before it last slept
 	CPUSeconds float64           `json:"cpu_seconds,omitempty"`
 	PeakMemory quantity.Bytes    `json:"peak_memory_bytes,omitempty"`
 }
@@ -145,6 +146,17 @@ type Detail struct {
 	Digests  map[job.Arch]string `json:"image_digests,omitempty"`
 	Scratch  quantity.Bytes      `json:"scratch_bytes,omitempty"`
 	Features []job.Feature       `json:"features,omitempty"`
+	Sleeps   bool                `json:"sleeps"`
+	Signal   string              `json:"signal,omitempty"`
+	Saved    *Saved              `json:"saved,omitempty"`
+}
+
+// Saved is the state that a task would carry on from.
+type Saved struct {
+	At      time.Time      `json:"at"`
+	Size    quantity.Bytes `json:"sent_bytes"`
+	Seconds float64        `json:"took_seconds"`
+	Spent   float64        `json:"after_seconds"` // of its run time
 }
 
 // Retried says how many tasks will run again.
@@ -169,6 +181,7 @@ type Event struct {
 type Begin struct {
 	Task    int    `json:"task"`
 	Attempt int    `json:"attempt"`
+	Woken   bool   `json:"woken,omitempty"`  // it carries on, and its output with it
 	Reason  string `json:"reason,omitempty"` // why the one before it ended
 }
 

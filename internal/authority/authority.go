@@ -64,7 +64,7 @@ func create(file string) ([]byte, error) {
 		return nil, err
 	}
 	encoded, err := x509.MarshalECPrivateKey(key)
-	return encoded, errors.Join(err, renameio.WriteFile(file, encoded, 0o600), disk.SyncDir(filepath.Dir(file)))
+	return encoded, errors.Join(err, renameio.WriteFile(file, encoded, 0o600), disk.Sync(filepath.Dir(file)))
 }
 
 func template(name string, usage x509.ExtKeyUsage) *x509.Certificate {

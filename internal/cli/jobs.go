@@ -38,13 +38,16 @@ func showJobs(cmd *cobra.Command, jobs []*api.Job) error {
 }
 
 func elapsed(j api.Job) string {
+	ran := seconds(j.Earlier)
 	switch {
-	case j.Started.IsZero():
+	case j.Started.IsZero() && ran == 0:
 		return ""
-	case j.Ended.IsZero():
-		return time.Since(j.Started).Round(time.Second).String()
+	case !j.Ended.IsZero():
+		ran += j.Ended.Sub(j.Started)
+	case !j.Started.IsZero():
+		ran += time.Since(j.Started)
 	}
-	return j.Ended.Sub(j.Started).Round(time.Second).String()
+	return ran.Round(time.Second).String()
 }
 
 func exitCode(j api.Job) string {
@@ -56,7 +59,8 @@ func exitCode(j api.Job) string {
 
 func describeCounts(counts map[job.State]int) string {
 	var parts []string
-	for _, state := range scheduler.States() {
+	states := scheduler.States()
+	for _, state := range slices.Insert(states[:], 1, job.Sleeping) {
 		if counts[state] > 0 {
 			parts = append(parts, fmt.Sprintf("%d %s", counts[state], state))
 		}
@@ -103,6 +107,13 @@ func showJob(cmd *cobra.Command, j api.Detail) error {
 		add("Digest for "+string(arch), j.Digests[arch])
 	}
 	add("Time limit", unlessZero(seconds(j.Seconds).Round(time.Millisecond)))
+	add("Signal", j.Signal)
+	if !j.Sleeps && j.Signal == "" {
+		add("Sleeps", "no")
+	}
+	if saved := j.Saved; saved != nil {
+		add("Saved", fmt.Sprintf("%s, after %s of work; %v in %s", localTime(saved.At), roughly(saved.Spent), saved.Size, roughly(saved.Seconds)))
+	}
 	add("Priority", unlessZero(j.Priority))
 	add("Features", strings.Join(api.Convert[string](j.Features), ", "))
 	add("Submitted", localTime(j.Submitted))

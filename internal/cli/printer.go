@@ -71,6 +71,8 @@ func (p *printer) handle(event api.Event) error {
 	case begin != nil && begin.Task != p.begin.Task:
 		p.stdout.forget()
 		p.stderr.forget()
+	case begin != nil && begin.Attempt != p.begin.Attempt && begin.Woken:
+		Say(p.cmd, "the job carries on from its saved state")
 	case begin != nil && begin.Attempt != p.begin.Attempt:
 		Say(p.cmd, "the job is running again: %s", begin.Reason)
 		p.stderr.forget()

@@ -23,10 +23,10 @@ import (
 
 type simulateOptions struct {
 	simulator.Options
-	history, sample bool
-	hours           []room.Hours
-	bandwidth       quantity.Bytes
-	seed            int
+	history, sample, singleNode bool
+	hours                       []room.Hours
+	bandwidth                   quantity.Bytes
+	seed                        int
 }
 
 func simulateCommand() *cobra.Command {
@@ -43,7 +43,7 @@ func simulateCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	Option(cmd, &o.Policy, simulator.ParsePolicy, "policy", "the `name` of the policy: default, or fcfs, easy, min-min or heft to compare with")
-	Option(cmd, &o.Without, parseAbilities, "without", "leave these `parts` out of the default policy: rooms, io, replanning")
+	Option(cmd, &o.Without, parseAbilities, "without", "leave these `parts` out of the default policy: rooms, io, replanning, sleep")
 	Option(cmd, &o.Rooms, workload.ParseMachines, "machines", "the `rooms`, such as 20x4@1.5+10x2,30x4 for COUNTxCPUS@SPEED (default: what suits the file)")
 	Option(cmd, &o.bandwidth, quantity.ParseRate, "bandwidth", "the `rate` of each room's network, such as 112M/s")
 	Option(cmd, &o.hours, room.ParseHours, "hours", "the `lessons` of every room, such as \"Mon-Fri 07:30-18:00\"; time starts on a Monday at 00:00")
@@ -51,6 +51,9 @@ func simulateCommand() *cobra.Command {
 	Option(cmd, &o.FailEvery, parseFailEvery, "fail-every", "the mean `time` between a node's failures, each of ten minutes")
 	Option(cmd, &o.Error, number(1, 1000), "error", "make each estimate wrong by a `factor` of up to this")
 	Option(cmd, &o.Load, number(0.01, 100), "load", "let the jobs arrive this many `times` as fast")
+	Option(cmd, &o.Memory, quantity.ParseBytes, "job-memory", "the `size` that a job has to save for each of its CPUs (default 1G)")
+	flags.BoolVar(&o.FullQueue, "full-queue", false, "submit jobs as fast as they are needed, and stop when they run out")
+	flags.BoolVar(&o.singleNode, "single-node", false, "take only the jobs that fit one node")
 	flags.IntVar(&o.seed, "seed", 0, "the `number` from which faults, errors and the sample are drawn")
 	flags.BoolVar(&o.history, "history", false, "in place of a file, take the head's finished jobs and its nodes")
 	flags.BoolVar(&o.sample, "sample", false, "in place of a file, make up a week of mixed jobs in four rooms")
@@ -81,10 +84,10 @@ func parseFailEvery(text string) (time.Duration, error) {
 }
 
 func parseAbilities(text string) (abilities scheduler.Ability, err error) {
-	known := map[string]scheduler.Ability{"rooms": scheduler.RoomChoice, "io": scheduler.IOAwareness, "replanning": scheduler.Waiting | scheduler.Moving}
+	known := map[string]scheduler.Ability{"rooms": scheduler.RoomChoice, "io": scheduler.IOAwareness, "replanning": scheduler.Waiting | scheduler.Moving, "sleep": scheduler.Sleeping}
 	for word := range strings.FieldsSeq(strings.ToLower(strings.ReplaceAll(text, ",", " "))) {
 		if known[word] == 0 {
-			return 0, fmt.Errorf("there is no part %.40q; write rooms, io or replanning", word)
+			return 0, fmt.Errorf("there is no part %.40q; write rooms, io, replanning or sleep", word)
 		}
 		abilities |= known[word]
 	}
@@ -104,6 +107,11 @@ func (o *simulateOptions) simulate(cmd *cobra.Command, args []string) (simulator
 	}
 	for i := range o.Rooms {
 		o.Rooms[i].Hours, o.Rooms[i].Bandwidth = o.hours, cmp.Or(o.bandwidth, o.Rooms[i].Bandwidth, work.Rooms[0].Bandwidth)
+	}
+	if o.singleNode {
+		if work, err = work.SingleNode(o.Rooms); err != nil {
+			return simulator.Result{}, err
+		}
 	}
 	if work.Skipped > 0 {
 		Say(cmd, "jobs left out for having no run time or no processors: %d", work.Skipped)
@@ -174,7 +182,12 @@ func showResult(cmd *cobra.Command, r simulator.Result) error {
 	rows.add("Mean response", roughly(r.MeanResponse))
 	rows.add("Makespan", fmt.Sprintf("%s (%.1f s)", roughly(r.Makespan), r.Makespan))
 	rows.add("Utilisation", fmt.Sprintf("%.1f %%", 100*r.Utilisation))
+	rows.add("Thrown away", fmt.Sprintf("%.2f %%", 100*r.ThrownAway))
+	if r.Refused > 0 {
+		rows.add("Work refused", fmt.Sprintf("%.1f %%", 100*r.RefusedWork))
+	}
 	rows.add("Load balance", fmt.Sprintf("%.3f", r.Balance))
+	rows.add("Attempts slept", unlessZero(r.Slept))
 	rows.add("Attempts lost", unlessZero(r.Lost))
 	rows.add("Attempts moved", unlessZero(r.Moved))
 	rows.add("Timed out", unlessZero(r.TimedOut))

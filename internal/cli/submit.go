@@ -62,6 +62,9 @@ func jobCommandWith(use, summary string, start func(*cobra.Command, api.Submissi
 	flags.BoolVar(&o.Hold, "hold", false, "wait for \"nightgrid release\"")
 	flags.IntVar(&o.Priority, "priority", 0, "come before jobs with a lower `number`, from -100 to 100; above 0 only for administrators")
 	flags.IntVar(&o.Retries, "retries", 0, "run a task that fails again, up to this `number` of times")
+	flags.BoolVar(&o.NoSleep, "no-sleep", false, "never save the job, and start it only where its --time fits before the next lesson")
+	flags.StringVar(&o.Signal, "signal", "", "for a program that saves itself: send it a `signal` such as USR1@60, that many seconds before it must end")
+	flags.BoolVar(&o.Requeue, "requeue", false, "leave the job's files as they are if it has to start again")
 	flags.StringArrayVar(&o.features, "feature", nil, "run only on nodes with this `feature`; may be repeated")
 	flags.StringVar(&o.workflow, "workflow", "", "in place of a command, run the tasks of a TOML `file`, with these options as their defaults")
 	return cmd

@@ -41,6 +41,7 @@ type Config struct {
 
 	Logs            spool.Limits
 	ProcessesPerCPU int
+	SaveQuota       quantity.Bytes
 
 	Software, Data, HomeReadable []string
 	Shares                       []link.Share
@@ -56,7 +57,7 @@ type Config struct {
 func Default() *Config {
 	return &Config{
 		Listen: netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), 7170), GiveUp: 10 * time.Minute,
-		Logs: spool.Limits{Task: 256 * quantity.MiB, User: 10 * quantity.GiB}, ProcessesPerCPU: 1024, ImageQuota: 50 * quantity.GiB,
+		Logs: spool.Limits{Task: 256 * quantity.MiB, User: 10 * quantity.GiB}, ProcessesPerCPU: 1024, ImageQuota: 50 * quantity.GiB, SaveQuota: 500 * quantity.GiB,
 		HomeReadable: []string{
 			".bashrc", ".bash_profile", ".bash_aliases", ".profile", ".zshrc", ".zshenv", ".inputrc",
 			".local", ".conda", ".condarc", ".mamba", ".mambarc", ".pixi", ".pyenv", ".venv", ".venvs", ".virtualenvs",
@@ -93,6 +94,8 @@ type document struct {
 	Jobs struct {
 		LogLimit        string `toml:"log_limit" example:"'256M'"`
 		LogQuota        string `toml:"log_quota" example:"'10G'"`
+		SaveEvery       string `toml:"save_every" example:"'2h'"`
+		SaveQuota       string `toml:"save_quota" example:"'500G'"`
 		ProcessesPerCPU *int   `toml:"processes_per_cpu" example:"1024"`
 	} `toml:"jobs"`
 	Files struct {
@@ -145,6 +148,8 @@ func Load(name string) (*Config, error) {
 	tomlfile.Set(s, "boot.kernel_arguments", d.Boot.KernelArguments, parseKernelArguments, &c.KernelArguments)
 	tomlfile.Set(s, "jobs.log_limit", d.Jobs.LogLimit, quantity.ParseBytes, &c.Logs.Task)
 	tomlfile.Set(s, "jobs.log_quota", d.Jobs.LogQuota, quantity.ParseBytes, &c.Logs.User)
+	tomlfile.Set(s, "jobs.save_every", d.Jobs.SaveEvery, quantity.ParseDuration, &c.Policy.SaveEvery)
+	tomlfile.Set(s, "jobs.save_quota", d.Jobs.SaveQuota, quantity.ParseBytes, &c.SaveQuota)
 	if count := d.Jobs.ProcessesPerCPU; count != nil {
 		if c.ProcessesPerCPU = *count; *count < 1 || *count > 16384 {
 			s.Reject("jobs.processes_per_cpu", errors.New("write a number from 1 to 16384"))

@@ -1,4 +1,4 @@
-// Package disk keeps the last of the head's disk for the journal.
+// Package disk keeps the last of the head's disk for the journal, and each user within a quota.
 package disk
 
 import (
@@ -12,18 +12,22 @@ import (
 // Reserve is the space that jobs' logs and private files must leave free.
 const Reserve = 256 * quantity.MiB
 
-// HasRoom reports whether the file system of file has more than Reserve free.
-func HasRoom(file *os.File) bool {
+// Free is the space left on the file system of file.
+func Free(file *os.File) quantity.Bytes {
 	var st unix.Statfs_t
-	return unix.Fstatfs(int(file.Fd()), &st) == nil && quantity.Bytes(st.Bavail)*quantity.Bytes(st.Bsize) > Reserve
+	_ = unix.Fstatfs(int(file.Fd()), &st) // if that fails, there is none
+	return quantity.Bytes(st.Bavail) * quantity.Bytes(st.Bsize)
 }
 
-// SyncDir makes the names in a directory survive a power cut.
-func SyncDir(name string) error {
-	dir, err := os.Open(name)
+// HasRoom reports whether that is more than Reserve.
+func HasRoom(file *os.File) bool { return Free(file) > Reserve }
+
+// Sync makes a file's content, or the names in a directory, survive a power cut.
+func Sync(name string) error {
+	file, err := os.Open(name)
 	if err != nil {
 		return err
 	}
-	defer dir.Close()
-	return dir.Sync()
+	defer file.Close()
+	return file.Sync()
 }

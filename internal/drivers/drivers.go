@@ -15,6 +15,11 @@ const (
 	FirmwareDir = "/lib/firmware"
 )
 
+// ForSleep names the modules that CRIU needs. Every node gets them, and loads them for its first save.
+func ForSleep() []string {
+	return []string{"nf_tables", "unix_diag", "tcp_diag", "udp_diag", "netlink_diag"}
+}
+
 // Module is one loadable module.
 type Module struct {
 	Name     string   `cbor:"1,keyasint"`

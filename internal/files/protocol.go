@@ -64,6 +64,8 @@ const (
 	ReadChunk // of Version at Offset, or EAGAIN if the file has changed; in an added image, Digest
 	Recall    // the digests of the chunks that were last read of an added image, in order
 	Recount   // replaces them
+	Mark      // notes the files that a saved state relies on
+	Resume    // takes back what was done after that, or says why it cannot
 )
 
 // Inode tells a file from any other that has had its name or number.
@@ -104,8 +106,36 @@ type Request struct {
 	// Dir and TargetDir, if set, are the directories that Path and Target must be in.
 	Dir       Inode `cbor:"18,keyasint,omitzero"`
 	TargetDir Inode `cbor:"19,keyasint,omitzero"`
-	Reclaim   bool  `cbor:"20,keyasint,omitempty"` // a lock that an earlier stream held
+	Reclaim   bool  `cbor:"20,keyasint,omitempty"` // a lock or a file that an earlier stream held
+
+	Mark   *Marking `cbor:"21,keyasint,omitempty"`
+	Thread uint32   `cbor:"-"` // that has asked for a lock
 }
+
+// Marking names a save. Last is the task's latest whole one, whose record must stay.
+type Marking struct {
+	Save      job.SaveID `cbor:"1,keyasint"`
+	Last      job.SaveID `cbor:"2,keyasint,omitzero"`
+	CheckOnly bool       `cbor:"4,keyasint,omitempty"` // a Resume takes nothing back
+	Held      []Held     `cbor:"3,keyasint,omitempty"`
+}
+
+// Held is a file that a job has open or mapped.
+type Held struct {
+	_    struct{} `cbor:",toarray"`
+	Path string
+	Use  Use
+}
+
+// Use is what a job needs of a Held file.
+type Use uint8
+
+// The uses.
+const (
+	Using     Use = iota // all of its content
+	Appending            // only that it does not shrink
+	Inside               // a directory
+)
 
 // ChunkName is what the chunk of a ReadChunk is known by in the room.
 func (r *Request) ChunkName() job.Digest {
@@ -140,7 +170,7 @@ func (r *Request) Repeatable() bool {
 
 // Modifies reports whether the request can change a file.
 func (r *Request) Modifies() bool {
-	return !r.Repeatable() || r.Op == Write || r.Op == SetAttr || r.Op == RollBack || r.Op == Allocate ||
+	return !r.Repeatable() || r.Op == Write || r.Op == SetAttr || r.Op == RollBack || r.Op == Mark || r.Op == Resume || r.Op == Allocate ||
 		r.Op == Open && r.Flags&(syscall.O_ACCMODE|syscall.O_CREAT|syscall.O_TRUNC) != 0
 }
 
@@ -220,7 +250,7 @@ type Reply struct {
 	Attr    *Attr   `cbor:"2,keyasint,omitempty"`
 	Entries []Entry `cbor:"3,keyasint,omitempty"`
 	More    bool    `cbor:"4,keyasint,omitempty"` // further entries follow
-	Text    string  `cbor:"5,keyasint,omitempty"` // a link's target, or what RollBack has to say
+	Text    string  `cbor:"5,keyasint,omitempty"` // a link's target, or what RollBack, Mark or Resume has to say
 	Space   *Space  `cbor:"7,keyasint,omitempty"`
 	Lock    *Lock   `cbor:"8,keyasint,omitempty"`
 	// Watched means that a change would start a new edition of the host image,

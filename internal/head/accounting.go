@@ -69,7 +69,7 @@ func (h *Head) listHistory(who caller) ([]api.Ran, error) {
 			if task.State.Final() && task.State != job.Cancelled {
 				tasks = append(tasks, api.Ran{
 					Submitted: j.Submitted, UID: spec.Owner.UID, Name: spec.Name, CPUs: spec.CPUs, Limit: spec.Time.Seconds(),
-					Seconds: max(0, task.Ended.Sub(task.Started).Seconds()) * float64(task.Speed),
+					Seconds: task.Earlier.Seconds() + max(0, task.Ended.Sub(task.Started).Seconds())*float64(task.Speed),
 				})
 			}
 			if len(tasks) > 2*maxHistory {

@@ -34,6 +34,12 @@ func withScheduling(spec *job.Spec, s api.Submission) (j *scheduler.Job, err err
 		}
 	}
 	j.Key, j.OnHold, spec.Priority, spec.Retries = scheduler.SubmitKey(s.Key), s.Hold, s.Priority, s.Retries
+	if s.Signal != "" {
+		if spec.Warning, err = job.ParseWarning(s.Signal); err != nil {
+			return nil, fmt.Errorf("--signal: %w", err)
+		}
+	}
+	spec.Sleeps, spec.Requeue = !s.NoSleep && s.Signal == "", s.Requeue || s.Signal != ""
 	if len(s.After) > 0 {
 		j.Awaits, err = job.ParseDependencies(strings.Join(s.After, ",ok,"))
 	}

@@ -13,6 +13,7 @@ import (
 
 	"nightgrid/images"
 	"nightgrid/initramfs"
+	"nightgrid/internal/drivers"
 	"nightgrid/internal/link"
 )
 
@@ -122,7 +123,7 @@ func (p *bootParts) initramfs(arch images.Arch, hardware link.Hardware, ticket l
 	if len(hardware.Drivers) == 0 || hardware.Kernel != kit.Release {
 		parts[2], errs[2] = kit.allDrivers()
 	} else {
-		parts[2], errs[2] = initramfs.Drivers(kit.Kit, kit.Drivers.Subset(slices.Concat(hardware.Drivers, ticket.Drivers)...))
+		parts[2], errs[2] = initramfs.Drivers(kit.Kit, kit.Drivers.Subset(slices.Concat(hardware.Drivers, ticket.Drivers, drivers.ForSleep())...))
 	}
 	parts[3], errs[3] = p.agent(arch)
 	return parts, errors.Join(errs...)

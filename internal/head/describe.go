@@ -33,9 +33,15 @@ func summarise(j *scheduler.Job, ref job.Ref) api.Job {
 		row.Name, row.CPUs, row.Step = j.SpecOf(*ref.Task).Name, j.SpecOf(*ref.Task).CPUs, j.Workflow != nil
 	}
 	row.State, row.Attempts, row.Reason = shownAs(j, task.State), task.Attempts, printable(task.Reason, maxReason)
-	row.CPUSeconds, row.PeakMemory = task.CPUTime.Seconds(), task.PeakMemory
+	row.CPUSeconds, row.PeakMemory = (task.EarlierCPU + task.CPUTime).Seconds(), task.PeakMemory
+	if task.IsAsleep() && !j.OnHold {
+		row.State, row.Earlier = job.Sleeping, task.Sleep.Spent.Seconds()
+	}
+	if trouble := task.Slept().Trouble; trouble.Reason != "" && task.State == job.Running {
+		row.Reason = joinReasons(row.Reason, "its last save failed: "+trouble.Reason)
+	}
 	if task.State != job.Pending {
-		row.Node, row.Started, row.Ended = task.Node, task.Started.UTC(), task.Ended.UTC()
+		row.Node, row.Started, row.Ended, row.Earlier = task.Node, task.Started.UTC(), task.Ended.UTC(), task.Earlier.Seconds()
 	}
 	if task.State.Final() {
 		row.ExitCode = new(task.ExitCode)
@@ -57,6 +63,14 @@ func summariseArray(j *scheduler.Job, row *api.Job) {
 	for _, state := range scheduler.States() {
 		if count := j.Count(state); count > 0 {
 			row.Counts[shownAs(j, state)] += count
+		}
+	}
+	if asleep := j.Summary.Asleep; asleep > 0 && !j.OnHold {
+		if row.Counts[job.Sleeping], row.Counts[job.Pending] = asleep, row.Counts[job.Pending]-asleep; row.Counts[job.Pending] == 0 {
+			delete(row.Counts, job.Pending)
+		}
+		if row.State == job.Pending {
+			row.State = job.Sleeping
 		}
 	}
 	if !row.State.Final() {
@@ -81,6 +95,7 @@ func (h *Head) detail(state *journal.State, j *scheduler.Job, ref job.Ref) api.D
 		Job: summarise(j, ref), Command: api.Convert[api.Text](spec.Args), Dir: api.Text(spec.Dir), Memory: spec.Memory,
 		Seconds: spec.Time.Seconds(), Output: api.Text(spec.Output), Sees: api.Convert[api.Text](spec.Exports),
 		Priority: spec.Priority, Features: spec.Features, Image: spec.Image, Digests: map[job.Arch]string{}, Scratch: spec.Scratch,
+		Sleeps: spec.Sleeps, Signal: spec.Warning.String(),
 	}
 	if machine, known := state.Machines[detail.Node]; known && spec.Image == job.DefaultImage {
 		detail.Image = imageFor(spec, machine)
@@ -105,7 +120,9 @@ func (h *Head) detail(state *journal.State, j *scheduler.Job, ref job.Ref) api.D
 		task := j.Task(number)
 		detail.Hidden, detail.Private = note(detail.Hidden, task.Hidden), note(detail.Private, task.Private)
 		if detail.Counts == nil {
-			detail.Memory = max(detail.Memory, task.Memory)
+			if detail.Memory = max(detail.Memory, task.Memory); task.Slept().Save != nil {
+				detail.Saved = &api.Saved{At: second(task.Sleep.At), Size: task.Sleep.Save.Sent, Seconds: task.Sleep.Save.Took.Seconds(), Spent: task.Sleep.Spent.Seconds()}
+			}
 		} else if atRest(task.State) && task.State != job.Completed && task.Attempts > 0 && len(detail.Troubled) < maxTroubled {
 			detail.Troubled = append(detail.Troubled, summarise(j, job.Ref{Job: j.ID, Task: &number}))
 		}

@@ -28,7 +28,10 @@ func (h *Head) settle(tx *journal.Tx) {
 			// A node that connects later in this batch or the next is told by its hello.
 			start := change.Start
 			message := link.FromHead{Start: []link.Assignment{h.assignment(tx, start.Attempt)}}
+			j := tx.Queue.Job(start.Attempt.Job)
+			task := j.Task(start.Attempt.Task)
 			tx.After(func() {
+				h.cutOutput(j.Spec.Owner.UID, j.ID, start.Attempt.Task, task) // in case the last head died before it could
 				h.roster.send(start.Node, message)
 				h.watchers.notify(start.Attempt.Job)
 			})
@@ -54,8 +57,10 @@ func (h *Head) assignment(tx *journal.Tx, attempt job.Attempt) link.Assignment {
 	}
 	return link.Assignment{
 		Attempt: attempt, Spec: spec, InArray: j.Array.IsArray(), Memory: task.Memory,
-		Processes: spec.CPUs * h.settings().ProcessesPerCPU, Rerun: attempt.Number > task.Retried+1, Image: image, Edition: edition,
+		Processes: spec.CPUs * h.settings().ProcessesPerCPU, Image: image, Edition: edition,
 		Time: task.Grant.Limit, IO: task.Grant.IOLimit, Shares: h.sharesFor(j.Spec),
+		Save: task.Slept().Save, Spent: task.Grant.Spent, Restarts: int(task.Restarts),
+		Rerun: attempt.Number > task.Retried+1 && task.Woken == 0 && !spec.Requeue,
 	}
 }
 
@@ -64,7 +69,7 @@ func (h *Head) end(tx *journal.Tx, attempt job.Attempt, outcome job.Outcome) {
 	if outcome.State == job.Completed {
 		h.drainFaulty(tx, attempt)
 	}
-	h.record(tx, h.scheduler(tx).Judge(attempt, outcome), outcome)
+	h.record(tx, h.scheduler(tx).Judge(attempt, outcome, tx.Now), outcome)
 }
 
 // drainFaulty leaves most machines working, whatever a user's jobs report.
@@ -101,18 +106,23 @@ func (h *Head) record(tx *journal.Tx, end scheduler.End, outcome job.Outcome) {
 	attempt := end.Attempt
 	tx.DoQueue(scheduler.Change{End: &end})
 	j := tx.Queue.Job(attempt.Job)
-	uid := j.Spec.Owner.UID
-	if task := j.Task(attempt.Task); outcome.State.Final() && task.State != job.Pending {
+	uid, task := j.Spec.Owner.UID, j.Task(attempt.Task)
+	if outcome.State.Final() && task.State != job.Pending || outcome.State == job.Sleeping || end.Kept {
 		h.gain(tx, task.Node, float64(j.SpecOf(attempt.Task).CPUs)*max(0, task.Ended.Sub(task.Started).Hours()))
 	}
 	tx.After(func() {
 		h.streams.fence(attempt)
+		h.cutOutput(uid, attempt.Job, attempt.Task, task)
 		h.metrics.ended(outcome.State)
 		if end.Outcome.State != job.Pending && !end.Crashed {
-			h.warn("delete a task's private files", h.files.Forget(uid, attempt))
+			h.forgetFiles(uid, attempt)
 		}
 	})
 	h.changed(tx, j)
+}
+
+func (h *Head) forgetFiles(uid uint32, attempt job.Attempt) {
+	h.warn("delete a task's private files", h.files.Forget(uid, attempt))
 }
 
 // changed wakes a job's watchers after the commit, and tidies up after its end.
@@ -125,6 +135,7 @@ func (h *Head) changed(tx *journal.Tx, j *scheduler.Job) {
 		if over && spec.Stdin {
 			h.warn("delete a job's input", h.spool.Job(spec.Owner.UID, id).DeleteInput())
 		}
+		h.tidySaves(id)
 		h.watchers.notify(id)
 	})
 }
@@ -143,8 +154,13 @@ func (h *Head) requeue(tx *journal.Tx, node job.NodeName, why string) {
 }
 
 func (h *Head) cancel(tx *journal.Tx, ref job.Ref) {
-	tx.DoQueue(scheduler.Change{Cancel: &ref})
 	j := tx.Queue.Job(ref.Job)
+	for number, task := range j.Tasks {
+		if task.State == job.Pending && (ref.Task == nil || *ref.Task == number) {
+			tx.After(func() { h.forgetFiles(j.Spec.Owner.UID, job.Attempt{Job: ref.Job, Task: number}) })
+		}
+	}
+	tx.DoQueue(scheduler.Change{Cancel: &ref})
 	for number, task := range j.Tasks {
 		if task.Stopping && (ref.Task == nil || *ref.Task == number) {
 			h.stopAttempt(tx, task)
@@ -153,7 +169,7 @@ func (h *Head) cancel(tx *journal.Tx, ref job.Ref) {
 	h.changed(tx, j)
 }
 
-// tick acts on what has not happened: heartbeats, and calls from `run`.
+// tick acts on what has not happened: heartbeats, calls from `run`, and saves.
 func (h *Head) tick() {
 	_ = h.journal.Update(func(tx *journal.Tx) error { // the next tick tries again
 		for _, node := range h.roster.expire(tx.Queue.BusyNodes()) {
@@ -166,6 +182,7 @@ func (h *Head) tick() {
 				h.cancel(tx, job.Ref{Job: id})
 			}
 		}
+		h.orderSaves(tx)
 		return nil
 	})
 }
@@ -179,6 +196,9 @@ func (h *Head) resume(lostPower bool) error {
 		if lostPower {
 			// Their leases ran out while the machine restarted, or they are told at hello.
 			for _, node := range tx.Queue.BusyNodes() {
+				for _, attempt := range tx.Queue.Running(node) {
+					tx.DoQueue(tx.Queue.LostPower(attempt))
+				}
 				h.requeue(tx, node, "the head lost power, and with it maybe the job's last writes")
 			}
 		}

@@ -75,6 +75,18 @@ func (h *Head) hasDebian(arch images.Arch) bool {
 	return present
 }
 
+// hasCRIU starts to fetch it for a head that has no kit, as with ordinary machines for nodes.
+func (h *Head) hasCRIU(arch images.Arch) bool {
+	_, present := h.options.Cache.CRIU(arch)
+	if !present {
+		h.fetch(fmt.Sprintf("CRIU for %s", arch), func() error {
+			_, err := h.options.Cache.EnsureCRIU(h.ctx, arch, h.options.Log)
+			return err
+		})
+	}
+	return present
+}
+
 func (f *fetches) findings() (findings []api.Finding) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -26,8 +26,10 @@ import (
 	"nightgrid/internal/authority"
 	"nightgrid/internal/config"
 	"nightgrid/internal/files/export"
+	"nightgrid/internal/job"
 	"nightgrid/internal/journal"
 	"nightgrid/internal/quantity"
+	"nightgrid/internal/saves"
 	"nightgrid/internal/spool"
 	"nightgrid/internal/swarm"
 )
@@ -65,19 +67,21 @@ type Head struct {
 	history   *journal.History
 	authority *authority.Authority
 	spool     *spool.Store
+	saves     *saves.Store
 	files     *export.Pool
 	images    *store.Store
 	tracker   *swarm.Tracker
 	accounts  account.Directory
 	metrics   *metrics
 
-	roster   *roster
-	nodeLogs nodeLogs
-	streams  openStreams
-	watchers watchers
-	attached attachments
-	power    power
-	survey   survey
+	roster     *roster
+	nodeLogs   nodeLogs
+	streams    openStreams
+	watchers   watchers
+	attached   attachments
+	power      power
+	survey     survey
+	saveOrders map[job.Attempt]saveOrder
 	// unsavedOverrides hold until the journal has them.
 	unsavedOverrides sync.Map
 	fetches          fetches
@@ -174,6 +178,7 @@ func (h *Head) openState(ctx context.Context) error {
 		return err
 	}
 	h.spool = spool.New(dir.private("spool"), func() spool.Limits { return h.settings().Logs })
+	h.saves = saves.Open(dir.private("saves"), func() quantity.Bytes { return h.settings().SaveQuota })
 	if h.journal, err = journal.Open(dir.private("journal"), h.settle, h.options.Log); err != nil {
 		return err
 	}
@@ -184,6 +189,9 @@ func (h *Head) openState(ctx context.Context) error {
 	h.closers = append(h.closers, h.history.Close)
 	if err := h.resume(dir.lostPower()); err != nil {
 		return err
+	}
+	for _, id := range h.saves.Jobs() {
+		h.tidySaves(id)
 	}
 	return dir.markRunning()
 }

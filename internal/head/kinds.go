@@ -62,7 +62,7 @@ func (k kinds) speedOf(machine journal.Machine, throttling float64) float64 {
 func (k kinds) describe(machine journal.Machine) scheduler.Node {
 	own, condition, settings := k.Node(machine.Name), k.roster.presence(machine.Name).condition, k.settingsOf(machine)
 	node := scheduler.Node{
-		Name: machine.Name, Room: settings.Name, Arch: job.Arch(machine.Hardware.Arch), Bandwidth: settings.Bandwidth,
+		Name: machine.Name, Room: settings.Name, Arch: job.Arch(machine.Hardware.Arch), Bandwidth: settings.Bandwidth, Processor: machine.Hardware.Processor,
 		Resources: scheduler.Resources{CPUs: machine.Hardware.CPUs, Memory: machine.Hardware.Memory}, Features: own.Features,
 		Speed: k.speedOf(machine, condition.Throttling), Load: condition.Load, Priority: own.Priority,
 	}

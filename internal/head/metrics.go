@@ -50,7 +50,7 @@ func (m *metrics) handler() http.Handler {
 }
 
 func (m *metrics) ended(outcome job.State) {
-	if states := scheduler.States(); !slices.Contains(states[:], outcome) {
+	if states := scheduler.States(); !slices.Contains(states[:], outcome) && outcome != job.Sleeping {
 		outcome = job.Lost
 	}
 	m.attempts.WithLabelValues(string(outcome)).Inc()
@@ -79,13 +79,16 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 		}
 	}
 	tasks := map[job.State]int{job.Pending: 0, job.Running: 0, job.Held: 0}
+	asleep := 0
 	m.head.journal.View(func(state *journal.State) {
 		for j := range state.Queue.Jobs() {
+			asleep += j.Summary.Asleep
 			for state := range tasks {
 				tasks[state] += j.Count(state)
 			}
 		}
 	})
+	tasks[job.Pending], tasks[job.Sleeping] = tasks[job.Pending]-asleep, asleep
 	gauges(out, m.nodes, nodes)
 	gauges(out, m.cpus, cpus)
 	gauges(out, m.tasks, tasks)

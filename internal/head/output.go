@@ -85,8 +85,8 @@ func (s *outputStream) sendTask(ctx context.Context, number int) error {
 		}
 		var err error
 		if task.Attempts != attempt && (task.State != job.Pending || !s.follow) {
-			attempt, reader = task.Attempts, s.spooled.Reader(job.Attempt{Task: number, Number: task.Attempts})
-			err = s.events.Encode(api.Event{Begin: &api.Begin{Task: number, Attempt: attempt, Reason: printable(task.Reason, maxReason)}})
+			attempt, reader = task.Attempts, s.spooled.Reader(job.Attempt{Task: number, Number: task.Began()})
+			err = s.events.Encode(api.Event{Begin: &api.Begin{Task: number, Attempt: attempt, Woken: task.Woken > 0, Reason: printable(task.Reason, maxReason)}})
 		}
 		if reader != nil && err == nil {
 			err = reader.Drain(s.sendChunk)

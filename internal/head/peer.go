@@ -53,6 +53,7 @@ func (p *peer) send(message link.FromHead) {
 	}
 	p.outbox.Wake = append(p.outbox.Wake, message.Wake...)
 	p.outbox.Start = append(p.outbox.Start, message.Start...)
+	p.outbox.Save = append(p.outbox.Save, message.Save...)
 	p.outbox.Stop = append(p.outbox.Stop, message.Stop...)
 	p.outbox.Acknowledged = append(p.outbox.Acknowledged, message.Acknowledged...)
 	select {

@@ -17,6 +17,8 @@ import (
 const (
 	// leaveNow gives jobs a moment to end, and the room back within ten seconds.
 	leaveNow = 5 * time.Second
+	// bedtimeFor is the most that a room which is set to off has for saving its jobs.
+	bedtimeFor = 10 * time.Minute
 	// walkInFor is longer than anyone sits at a PC.
 	walkInFor = 12 * time.Hour
 )
@@ -36,6 +38,7 @@ type planKey struct {
 	room job.RoomName
 	// ours is true of a machine that is on no one else's network.
 	ours, joined bool
+	usual        bool // as if nobody had set it by hand
 }
 
 func (h *Head) planner(state *journal.State) *planner {
@@ -65,18 +68,23 @@ func (p *planner) settingsOf(machine journal.Machine) *config.Room {
 	return settings
 }
 
-func (p *planner) planOf(machine journal.Machine) room.Plan {
+func (p *planner) planOf(machine journal.Machine) room.Plan { return p.plan(p.keyOf(machine)) }
+
+func (p *planner) keyOf(machine journal.Machine) planKey {
 	// A machine that has not had an address from us may be anywhere.
 	ours := !slices.ContainsFunc(p.networks, (*bootserver.Network).IsProxy) ||
 		slices.ContainsFunc(p.networks, func(n *bootserver.Network) bool { return n.CanGive(p.state.Leases[machine.MAC]) })
-	return p.plan(planKey{p.roomOf(machine), ours, !isBooted(machine)})
+	return planKey{room: p.roomOf(machine), ours: ours, joined: !isBooted(machine)}
 }
 
 func (p *planner) plan(key planKey) room.Plan {
 	if plan, known := p.plans[key]; known {
 		return plan
 	}
-	situation := room.Situation{Now: p.now, ClockTrusted: p.clockDoubt == "", Schedule: p.schedules[key.room], Override: p.override(key.room)}
+	situation := room.Situation{Now: p.now, ClockTrusted: p.clockDoubt == "", Schedule: p.schedules[key.room]}
+	if !key.usual {
+		situation.Override = p.override(key.room)
+	}
 	switch settings, _ := p.Room(key.room); {
 	case settings.AlwaysFree, key.joined, len(p.Rooms) == 0 && key.ours:
 		situation.Open = &room.Span{}
@@ -138,11 +146,25 @@ func (p *planner) walkedIn(machine journal.Machine) bool {
 	return time.Since(walkIn) < walkInFor && walkIn.After(p.planOf(machine).Since)
 }
 
+// timeToSave is above zero while a node that is to be switched off has jobs to
+// save first. Nobody waits for such a room, unless its timetable says so.
+func (p *planner) timeToSave(machine journal.Machine) time.Duration {
+	key, plan := p.keyOf(machine), p.planOf(machine)
+	key.usual = true
+	if plan.Mode != room.Off || p.plan(key).Mode != room.Grid || !slices.ContainsFunc(p.roster.presence(machine.Name).sleepers, func(s link.Sleeper) bool {
+		return p.state.Queue.Current(machine.Name, s.Attempt) && !p.state.Queue.Job(s.Attempt.Job).Tasks[s.Attempt.Task].Slept().Trouble.Own
+	}) {
+		return 0
+	}
+	left := min(bedtimeFor, bedtimeFor-p.now.Sub(plan.Since))
+	return min(left, cmp.Or(p.left(p.plan(key)), left))
+}
+
 func (p *planner) orders(machine journal.Machine) link.Orders {
 	plan, settings := p.planOf(machine), p.settingsOf(machine)
 	orders := link.Orders{Left: p.left(plan), Notice: settings.Notice}
 	if plan.Mode != room.Grid {
-		orders.Left = leaveNow
+		orders.Left = max(leaveNow, p.timeToSave(machine))
 	}
 	off := plan.Mode == room.Off || settings.LeaveOff && (plan.Mode != room.Desktop || plan.Why != room.ByHand)
 	switch {

@@ -133,6 +133,7 @@ func (h *Head) setRoom(text string, change api.RoomChange) (described api.Room, 
 		record.Name, record.Override = name, override
 		tx.Do(journal.Change{Room: &record})
 		tx.After(func() { h.unsavedOverrides.Delete(name) })
+		h.orderSaves(tx) // a small job's fits into the moment that it has
 		return nil
 	})
 	if err != nil && !givesBack {

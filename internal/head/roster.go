@@ -32,6 +32,7 @@ type presence struct {
 	dismissed bool           // for being idle
 	doubted   bool           // its firmware has called since it was last heard
 	condition link.Condition
+	sleepers  []link.Sleeper
 }
 
 func newRoster() *roster {
@@ -61,7 +62,7 @@ func (r *roster) hear(p *peer, message link.FromNode) bool {
 		r.changes.Add(1)
 	}
 	if node.heard, node.doubted = time.Now(), false; message.Beat != 0 {
-		node.condition = smoothed(node.condition, message.Condition)
+		node.condition, node.sleepers = smoothed(node.condition, message.Condition), message.Sleepers
 	}
 	return true
 }

@@ -106,7 +106,7 @@ func (d *stateDir) markRunning() error {
 	if id, _ := os.ReadFile(d.private(runningName)); bytes.Equal(id, bootID()) {
 		return nil
 	}
-	return errors.Join(renameio.WriteFile(d.private(runningName), bootID(), 0o600), disk.SyncDir(d.private("")))
+	return errors.Join(renameio.WriteFile(d.private(runningName), bootID(), 0o600), disk.Sync(d.private("")))
 }
 
 func (d *stateDir) release() error {

@@ -13,6 +13,7 @@ import (
 	"nightgrid/internal/journal"
 	"nightgrid/internal/link"
 	"nightgrid/internal/wire"
+	"nightgrid/scheduler"
 )
 
 const maxOpen = 1 << 10
@@ -72,16 +73,18 @@ func (h *Head) serveStream(p *peer, stream net.Conn) {
 	}
 }
 
+var errAttemptOver = errors.New("the attempt is over")
+
 // prepareStream returns what serves the stream. All that it opens ends with ctx.
 func (h *Head) prepareStream(ctx context.Context, p *peer, open link.Open) (serve func(net.Conn), err error) {
 	var spec *job.Spec
-	var retried int
+	var task scheduler.Task
 	var arch images.Arch
 	h.journal.View(func(state *journal.State) {
 		arch = images.Arch(state.Machines[p.name].Hardware.Arch)
 		if err = p.check(state); err == nil && state.Queue.Current(p.name, open.Attempt) {
 			j := state.Queue.Job(open.Attempt.Job)
-			spec, retried = j.Spec, j.Task(open.Attempt.Task).Retried
+			spec, task = j.Spec, j.Task(open.Attempt.Task)
 		}
 	})
 	switch {
@@ -96,6 +99,10 @@ func (h *Head) prepareStream(ctx context.Context, p *peer, open link.Open) (serv
 		trees, _ := export.DebianRoot()
 		helper, err := h.files.OpenImage(dir, export.View{Image: true, Exports: trees})
 		return h.relay(ctx, p, helper, err)
+	case open.Purpose == link.Image && open.Image == link.SleepTools:
+		dir, _ := h.options.Cache.CRIU(arch)
+		helper, err := h.files.OpenImage(dir, export.View{Image: true, Exports: []string{"/"}})
+		return h.relay(ctx, p, helper, err)
 	case open.Purpose == link.Image:
 		helper, err := h.files.OpenImage("/", h.settings().site.ImageView())
 		return h.relay(ctx, p, helper, err)
@@ -104,12 +111,17 @@ func (h *Head) prepareStream(ctx context.Context, p *peer, open link.Open) (serv
 	case open.Purpose == link.Chunks:
 		return func(stream net.Conn) { h.serveChunks(p, stream, open.Build) }, nil
 	case spec == nil:
-		return nil, errors.New("the attempt is over")
+		return nil, errAttemptOver
 	case open.Purpose == link.Files:
-		helper, err := h.files.Open(spec.Owner, h.settings().site.AttemptView(spec, open.Attempt, retried))
+		view := h.settings().site.AttemptView(spec, open.Attempt)
+		view.Retried, view.Woken, view.LostPower = task.Retried, int(task.Woken), task.Slept().LostPower
+		helper, err := h.files.Open(spec.Owner, view)
 		return h.relay(ctx, p, helper, err)
 	case open.Purpose == link.Output:
-		return func(stream net.Conn) { h.storeOutput(ctx, stream, spec.Owner.UID, open.Attempt) }, nil
+		began := job.Attempt{Job: open.Attempt.Job, Task: open.Attempt.Task, Number: task.Began()}
+		return func(stream net.Conn) { h.storeOutput(ctx, stream, spec.Owner.UID, began) }, nil
+	case open.Purpose == link.Saves:
+		return func(stream net.Conn) { h.serveSaves(ctx, p, stream, spec.Owner.UID, open.Attempt) }, nil
 	case open.Purpose == link.Input:
 		return func(stream net.Conn) { h.feedInput(ctx, stream, spec.Owner.UID, open) }, nil
 	}

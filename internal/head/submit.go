@@ -48,6 +48,9 @@ func (h *Head) submit(ctx context.Context, who caller, submission api.Submission
 	if err != nil {
 		return submitted, badRequest(err)
 	}
+	if j.Spec.Sleeps && len(h.sharesFor(j.Spec)) > 0 {
+		j.Spec.Sleeps = false // the head cannot tell what becomes of its files
+	}
 	err = h.journal.Update(func(tx *journal.Tx) error {
 		var repeated bool
 		if submitted.ID, repeated = tx.Queue.Submitted(who.UID, j.Key); repeated {

@@ -24,7 +24,8 @@ func (p *planner) whyWaiting(j *scheduler.Job, number int) string {
 	}
 	kinds, spec, now := p.kinds(), j.SpecOf(number), p.journalNow
 	nodes, needs := kinds.working(), *spec
-	needs.Time = max(needs.Time, j.Task(number).Outlasts)
+	task := j.Task(number)
+	needs.Time, needs.Sleeps, needs.Warning = task.MustFit(spec), false, job.Warning{}
 	if fetching := p.fetches.findings(); len(fetching) > 0 && (len(nodes) == 0 || scheduler.Feasible(spec, nodes, now) != nil) {
 		return fetching[0].Subject + ": " + fetching[0].Cause
 	}
@@ -33,12 +34,16 @@ func (p *planner) whyWaiting(j *scheduler.Job, number int) string {
 	}
 	unfit := scheduler.Feasible(&needs, nodes, now)
 	switch {
-	case needs.Time > spec.Time && scheduler.Feasible(&needs, kinds.known(), now) != nil:
-		return "it ran for longer than any room is free; cancel it, and split it into shorter jobs"
+	case task.IsAsleep() && !slices.ContainsFunc(kinds.known(), func(n scheduler.Node) bool { return n.Processor.Runs(task.Sleep.Save.Processor) }):
+		return fmt.Sprintf("no node's CPU can run its saved state; to start it afresh, cancel it and run `nightgrid retry %d`", j.ID)
+	case (needs.Time > spec.Time || task.Slept().Wakeful) && scheduler.Feasible(&needs, kinds.known(), now) != nil:
+		return "it cannot sleep, and needs longer than any room is free; cancel it, and split it into shorter jobs"
 	case len(nodes) == 0 && len(p.schedules) > 0:
 		return "no node is ready; see `nightgrid rooms` for when the rooms are free"
 	case len(nodes) == 0:
 		return "no node is ready; see `nightgrid nodes`"
+	case task.IsAsleep() && !slices.ContainsFunc(nodes, func(n scheduler.Node) bool { return n.Processor.Runs(task.Sleep.Save.Processor) }):
+		return "no node that is ready has a CPU that can run its saved state"
 	case unfit == nil:
 		return "the nodes are busy with other jobs"
 	}

@@ -158,6 +158,12 @@ type Spec struct {
 	Divisible bool `cbor:"24,keyasint,omitempty"`
 	// Estimate is the owner's guess of its run time. It never ends a job.
 	Estimate time.Duration `cbor:"25,keyasint,omitempty"`
+	// Sleeps is true if the job is saved when its node is needed, and carries on later.
+	Sleeps bool `cbor:"26,keyasint,omitempty"`
+	// Requeue leaves its files as they are when it starts again.
+	Requeue bool `cbor:"27,keyasint,omitempty"`
+	// Warning is for a job that saves itself.
+	Warning Warning `cbor:"28,keyasint,omitzero"`
 }
 
 // OutputPath expands %j (job), %a (task) and %% in the --output pattern.
@@ -199,6 +205,7 @@ func (e *Environment) UnmarshalBinary(data []byte) error {
 type State string
 
 // The states. Lost is only ever an attempt's outcome: its task becomes pending.
+// Sleeping is one too, and how users see a pending task that has been saved.
 const (
 	Pending     State = "pending"
 	Running     State = "running"
@@ -209,6 +216,7 @@ const (
 	Timeout     State = "timeout"
 	OutOfMemory State = "out_of_memory"
 	Lost        State = "lost"
+	Sleeping    State = "sleeping"
 )
 
 // Final reports whether only a retry can change the state.
@@ -228,6 +236,9 @@ const (
 	ExitOutOfMemory   = 137
 )
 
+// ExitAgain is how a program that has saved itself asks to be run again, as under HTCondor.
+const ExitAgain = 85
+
 // Outcome is how an attempt ended.
 type Outcome struct {
 	State      State          `cbor:"1,keyasint"`
@@ -243,4 +254,7 @@ type Outcome struct {
 	EvictedAfter time.Duration `cbor:"8,keyasint,omitempty"`
 	// Traffic is what it read and wrote on the head's files, beyond the node's cache.
 	Traffic quantity.Bytes `cbor:"9,keyasint,omitempty"`
+	// Late is true if its last save had to be dropped.
+	Late        bool        `cbor:"10,keyasint,omitempty"`
+	WakeFailure WakeFailure `cbor:"11,keyasint,omitempty"`
 }

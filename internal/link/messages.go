@@ -58,6 +58,7 @@ const (
 	Input                      // InputChunk, from the head
 	Names                      // one DNS query and its reply
 	Chunks                     // package files, for the chunks of an added image
+	Saves                      // SaveRequest and SaveReply, in turn
 )
 
 // Open starts a stream. The head refuses any attempt that is not current on
@@ -72,19 +73,20 @@ type Open struct {
 
 // Hardware is a node's inventory. The journal stores it.
 type Hardware struct {
-	Arch     string         `cbor:"1,keyasint"`
-	CPUs     int            `cbor:"2,keyasint"`
-	Memory   quantity.Bytes `cbor:"3,keyasint"` // for jobs
-	CPUModel string         `cbor:"4,keyasint,omitempty"`
-	Model    string         `cbor:"5,keyasint,omitempty"`
-	Kernel   string         `cbor:"6,keyasint,omitempty"`
-	Drivers  []string       `cbor:"7,keyasint,omitempty"`
-	NoLimits bool           `cbor:"8,keyasint,omitempty"`
-	CPU      string         `cbor:"9,keyasint,omitempty"`  // maker, family, model and stepping, for its microcode
-	Lockdown bool           `cbor:"10,keyasint,omitempty"` // as under Secure Boot
-	Watchdog bool           `cbor:"11,keyasint,omitempty"`
-	Wakes    bool           `cbor:"12,keyasint,omitempty"` // Wake-on-LAN is armed
-	Flops    float64        `cbor:"13,keyasint,omitempty"` // of one CPU; zero if it was not asked to measure
+	Arch      string         `cbor:"1,keyasint"`
+	CPUs      int            `cbor:"2,keyasint"`
+	Memory    quantity.Bytes `cbor:"3,keyasint"` // for jobs
+	CPUModel  string         `cbor:"4,keyasint,omitempty"`
+	Model     string         `cbor:"5,keyasint,omitempty"`
+	Kernel    string         `cbor:"6,keyasint,omitempty"`
+	Drivers   []string       `cbor:"7,keyasint,omitempty"`
+	NoLimits  bool           `cbor:"8,keyasint,omitempty"`
+	CPU       string         `cbor:"9,keyasint,omitempty"`  // maker, family, model and stepping, for its microcode
+	Lockdown  bool           `cbor:"10,keyasint,omitempty"` // as under Secure Boot
+	Watchdog  bool           `cbor:"11,keyasint,omitempty"`
+	Wakes     bool           `cbor:"12,keyasint,omitempty"` // Wake-on-LAN is armed
+	Flops     float64        `cbor:"13,keyasint,omitempty"` // of one CPU; zero if it was not asked to measure
+	Processor job.Processor  `cbor:"14,keyasint,omitzero"`
 }
 
 // Hello opens the control stream.
@@ -133,7 +135,8 @@ type FromNode struct {
 	Reports   []Report      `cbor:"2,keyasint,omitempty"`
 	Log       []string      `cbor:"3,keyasint,omitempty"`
 	Leaving   *Farewell     `cbor:"4,keyasint,omitempty"`
-	Condition Condition     `cbor:"5,keyasint,omitzero"` // with each Beat
+	Condition Condition     `cbor:"5,keyasint,omitzero"`  // with each Beat
+	Sleepers  []Sleeper     `cbor:"6,keyasint,omitempty"` // likewise
 }
 
 // Condition is what holds a node back.
@@ -156,6 +159,10 @@ type Assignment struct {
 	Time   time.Duration  `cbor:"9,keyasint,omitempty"`
 	IO     quantity.Bytes `cbor:"10,keyasint,omitempty"`
 	Shares []Share        `cbor:"11,keyasint,omitempty"`
+	// Save is the state to carry on from, if there is one.
+	Save     *job.Save     `cbor:"12,keyasint,omitempty"`
+	Spent    time.Duration `cbor:"14,keyasint,omitempty"` // of its limit before that, besides Time
+	Restarts int           `cbor:"13,keyasint,omitempty"` // from the beginning
 }
 
 // FromHead is any message after Welcome.
@@ -166,6 +173,7 @@ type FromHead struct {
 	Acknowledged []job.Attempt `cbor:"4,keyasint,omitempty"`
 	Orders       Orders        `cbor:"5,keyasint,omitzero"` // with each Beat
 	Wake         []mac.Address `cbor:"6,keyasint,omitempty"`
+	Save         []SaveOrder   `cbor:"7,keyasint,omitempty"`
 }
 
 // Descriptor tells a job's standard output from its standard error.

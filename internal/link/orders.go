@@ -29,6 +29,14 @@ type Orders struct {
 	Wake   []mac.Address `cbor:"4,keyasint,omitempty"` // as it leaves
 }
 
+// Patience is how long a job that is told to go may take. A node that stays has no restart to be in time for.
+func (o Orders) Patience(left time.Duration) time.Duration {
+	if o.Then == Stay {
+		return max(left, 10*time.Second)
+	}
+	return left
+}
+
 // Farewell is a node's last message. Its jobs are dead.
 type Farewell struct {
 	Exit   Exit `cbor:"1,keyasint,omitempty"`

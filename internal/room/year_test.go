@@ -112,7 +112,7 @@ func (y *year) head() {
 				outcome.State, y.completed = job.Completed, y.completed+1
 				delete(pc.ends, attempt)
 			}
-			y.queue.Apply(scheduler.Change{End: new(y.queue.Planner().Judge(attempt, outcome))}, y.now)
+			y.queue.Apply(scheduler.Change{End: new(y.queue.Planner().Judge(attempt, outcome, y.now))}, y.now)
 		}
 		if linked && plan.Mode == Grid {
 			pc.deadline = y.now.Add(plan.Until.Sub(shown))

@@ -37,7 +37,7 @@ func (j Job) Writer(attempt job.Attempt) (*Writer, error) {
 func (w *Writer) Put(chunk link.Chunk, data []byte) (int64, error) {
 	if chunk.Sync {
 		user := filepath.Dir(w.job.dir)
-		return chunk.Offset, errors.Join(w.file.Sync(), disk.SyncDir(w.job.dir), disk.SyncDir(user), disk.SyncDir(filepath.Dir(user)))
+		return chunk.Offset, errors.Join(w.file.Sync(), disk.Sync(w.job.dir), disk.Sync(user), disk.Sync(filepath.Dir(user)))
 	}
 	record := binary.BigEndian.AppendUint32(append(make([]byte, 0, headerSize+len(data)), byte(chunk.Descriptor)), uint32(len(data)))
 	record = append(record, data...)
@@ -50,6 +50,16 @@ func (w *Writer) Put(chunk link.Chunk, data []byte) (int64, error) {
 
 // Close closes the file.
 func (w *Writer) Close() error { return w.file.Close() }
+
+// Cut drops what was printed after a save, since it is printed again.
+func (j Job) Cut(attempt job.Attempt, size int64) error {
+	name := filepath.Join(j.dir, outputName(attempt))
+	if info, err := os.Stat(name); err == nil && info.Size() > size {
+		j.charge(size - info.Size())
+		return os.Truncate(name, size)
+	}
+	return nil
+}
 
 // Reader follows one attempt's output.
 type Reader struct {

@@ -1,18 +1,16 @@
 // Package spool keeps what jobs print, and the input that `run` has for them,
 // within each user's quota.
 //
-// A job's directory is UID/JOB. In it, TASK.ATTEMPT is an attempt's output as
-// records of one byte for the descriptor, four for the length, and the data.
+// A job's directory is UID/JOB. In it, TASK.ATTEMPT is the output of that attempt, and of
+// those that woke from its saves, as records of one byte for the descriptor, four for the length, and the data.
 package spool
 
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
-	"sync"
 
 	"nightgrid/internal/disk"
 	"nightgrid/internal/job"
@@ -29,63 +27,28 @@ type Limits struct {
 type Store struct {
 	dir    string
 	limits func() Limits
-
-	mu    sync.Mutex
-	users map[uint32]*usage
-}
-
-type usage struct {
-	counted sync.Once
-	mu      sync.Mutex
-	bytes   int64
+	quotas disk.Quotas
 }
 
 // New keeps the spool beneath dir, which users must not be able to enter.
 func New(dir string, limits func() Limits) *Store {
-	return &Store{dir: dir, limits: limits, users: map[uint32]*usage{}}
+	return &Store{dir: dir, limits: limits}
 }
 
 // Job is one job's part of the spool.
 type Job struct {
 	store *Store
-	uid   uint32
 	dir   string
 }
 
 // Job names a job's part, which need not exist.
 func (s *Store) Job(uid uint32, id job.ID) Job {
-	return Job{s, uid, filepath.Join(s.dir, strconv.Itoa(int(uid)), strconv.FormatUint(uint64(id), 10))}
-}
-
-func sizeOf(tree string) (size int64) {
-	_ = filepath.WalkDir(tree, func(_ string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.Type().IsRegular() {
-			if info, err := entry.Info(); err == nil {
-				size += info.Size()
-			}
-		}
-		return nil
-	})
-	return size
+	return Job{s, filepath.Join(s.dir, strconv.Itoa(int(uid)), strconv.FormatUint(uint64(id), 10))}
 }
 
 // charge adds to what the job's owner has in the spool, if that stays in quota.
 func (j Job) charge(size int64) bool {
-	j.store.mu.Lock()
-	u := j.store.users[j.uid]
-	if u == nil {
-		u = &usage{}
-		j.store.users[j.uid] = u
-	}
-	j.store.mu.Unlock()
-	u.counted.Do(func() { u.bytes = sizeOf(filepath.Dir(j.dir)) })
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	if size > 0 && u.bytes+size > int64(j.store.limits().User) {
-		return false
-	}
-	u.bytes += size
-	return true
+	return j.store.quotas.Charge(filepath.Dir(j.dir), size, j.store.limits().User)
 }
 
 func (j Job) create(name string) (*os.File, error) {
@@ -117,10 +80,7 @@ func (j Job) writeAt(file *os.File, data []byte, offset int64) error {
 	return nil
 }
 
-func (j Job) remove(path string) error {
-	j.charge(-sizeOf(path))
-	return os.RemoveAll(path)
-}
+func (j Job) remove(path string) error { return j.store.quotas.Remove(filepath.Dir(j.dir), path) }
 
 // Delete removes all that is kept of the job.
 func (j Job) Delete() error { return j.remove(j.dir) }

@@ -27,10 +27,11 @@ type Limits struct {
 // Group holds the processes of one attempt.
 type Group struct {
 	// Dir is for starting a process directly inside the group.
-	Dir    *os.File
-	path   string
-	limits bool
-	peak   quantity.Bytes
+	Dir     *os.File
+	path    string
+	limits  bool
+	granted Limits
+	peak    quantity.Bytes
 }
 
 // Usage is what a group has used, and which limits it met.
@@ -44,7 +45,7 @@ type Usage struct {
 
 // New makes an empty group.
 func (t *Tree) New(name string, limits Limits) (*Group, error) {
-	g := &Group{path: filepath.Join(t.dir, name), limits: t.limits}
+	g := &Group{path: filepath.Join(t.dir, name), limits: t.limits, granted: limits}
 	err := unix.Mkdir(g.path, 0o755)
 	if err == nil && t.limits {
 		err = g.limit(limits, t.cpusets)
@@ -79,31 +80,41 @@ func (g *Group) limit(limits Limits, cpusets bool) error {
 	return err
 }
 
-// Terminate asks every process to end, and reports whether there was one.
-func (g *Group) Terminate() (found bool) {
-	for field := range strings.FieldsSeq(read(g.path, "cgroup.procs")) {
-		if pid, _ := strconv.Atoi(field); pid > 0 {
-			_ = unix.Kill(pid, unix.SIGTERM) // it may have just ended
-			found = true
+// WithRoomForCRIU lifts the limits by what CRIU needs while it restores the job,
+// and afterwards by what the init does, which stays in the group.
+func (g *Group) WithRoomForCRIU(restore func() error) error {
+	allow := func(memory quantity.Bytes, threads int) error {
+		if !g.limits {
+			return nil
 		}
+		return errors.Join(write(g.path, "memory.max", strconv.FormatInt(int64(g.granted.Memory+memory), 10)), write(g.path, "pids.max", strconv.Itoa(g.granted.Processes+threads)))
 	}
-	return found
+	if err := allow(64*quantity.MiB, 64); err != nil {
+		return err
+	}
+	if err := restore(); err != nil {
+		return err
+	}
+	return allow(8*quantity.MiB, 8)
 }
 
-// Kill ends every process, however fast they fork, and frozen ones too.
-func (g *Group) Kill() error { return write(g.path, "cgroup.kill", "1") }
-
-// Sample notes the memory in use now. The kernel's own peak counts cached
-// files, which would make every job that reads much look as large as its limit.
-func (g *Group) Sample() {
+// Sample gives the memory in use now, and notes the peak. The kernel's own counts
+// cached files, which would make every job that reads much look as large as its limit.
+func (g *Group) Sample() (now quantity.Bytes) {
 	if !g.limits {
-		return
+		for _, pid := range g.members("cgroup.procs") {
+			status := strings.NewReplacer("\t", " ", " kB", "").Replace(read(fmt.Sprint("/proc/", pid), "status"))
+			now += quantity.Bytes(field(status, "RssAnon:")+field(status, "RssShmem:")) * quantity.KiB
+		}
+		return now
 	}
 	stat := read(g.path, "memory.stat")
 	cached := field(stat, "file") - field(stat, "shmem")
 	kernelPeak, _ := strconv.ParseInt(strings.TrimSpace(read(g.path, "memory.peak")), 10, 64)
+	now = quantity.Bytes(field(stat, "anon") + field(stat, "shmem"))
 	// The second figure catches a peak between two samples.
-	g.peak = max(g.peak, quantity.Bytes(field(stat, "anon")+field(stat, "shmem")), quantity.Bytes(kernelPeak-cached))
+	g.peak = max(g.peak, now, quantity.Bytes(kernelPeak-cached))
+	return now
 }
 
 // Usage takes a last sample.

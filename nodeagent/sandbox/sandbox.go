@@ -27,6 +27,9 @@ const InitName = "nightgrid-sandbox"
 // SmallPages keeps a small Go process from holding its heap in pages of 2 MiB.
 const SmallPages = "GODEBUG=disablethp=1"
 
+// noCgroupFiles keeps Go from holding files of the node open, which CRIU could not save.
+const noCgroupFiles = ",containermaxprocs=0"
+
 // The agent's work directory covers /tmp in a mount namespace of the agent's
 // own, so that it leaves nothing on the machine.
 const (
@@ -86,8 +89,9 @@ type Exit struct {
 
 // Sandbox is the agent's handle on an init.
 type Sandbox struct {
-	init    *exec.Cmd
+	init    *os.Process
 	control *net.UnixConn
+	model   *os.File // the mounts that a restored job's system files were opened through
 }
 
 // Start launches an init, which then waits for Build.
@@ -97,15 +101,15 @@ func Start() (*Sandbox, error) {
 		return nil, err
 	}
 	defer theirs.Close()
-	s := &Sandbox{control: control, init: &exec.Cmd{
-		Path: ProgramPath, Args: []string{InitName}, Env: []string{"GOMAXPROCS=1", SmallPages}, ExtraFiles: []*os.File{theirs},
+	init := &exec.Cmd{
+		Path: ProgramPath, Args: []string{InitName}, Env: []string{"GOMAXPROCS=1", SmallPages + noCgroupFiles}, ExtraFiles: []*os.File{theirs},
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS},
-	}}
-	if err := s.init.Start(); err != nil {
+	}
+	if err := init.Start(); err != nil {
 		control.Close()
 		return nil, fmt.Errorf("start the sandbox: %w", err)
 	}
-	return s, nil
+	return &Sandbox{init: init.Process, control: control}, nil
 }
 
 // The mounts that come with a Layout, in their order.
@@ -150,6 +154,31 @@ func (s *Sandbox) Begin(command Command, stdin, stdout, stderr, cgroup *os.File)
 	return wire.SendFiles(s.control, command, stdin, stdout, stderr, cgroup)
 }
 
+// Replace puts a restored init in the place of this one, which has only lent its
+// mounts. restore gets the init's end of a new socket, and leaves it as an orphan.
+func (s *Sandbox) Replace(restore func(control *os.File) (init int, err error)) error {
+	control, theirs, err := wire.Pair()
+	if err != nil {
+		return err
+	}
+	defer theirs.Close()
+	restored, pid := Sandbox{control: control}, 0
+	if restored.model, err = os.Open(fmt.Sprintf("/proc/%d/ns/mnt", s.PID())); err == nil {
+		pid, err = restore(theirs)
+	}
+	if err == nil {
+		restored.init, err = os.FindProcess(pid)
+	}
+	if err != nil {
+		control.Close()
+		restored.model.Close()
+		return err
+	}
+	s.Close()
+	*s = restored
+	return nil
+}
+
 // Wait returns when the command and all that it started have ended.
 func (s *Sandbox) Wait() (Exit, error) {
 	exit, _, err := wire.Receive[Exit](s.control)
@@ -160,7 +189,7 @@ func (s *Sandbox) Wait() (Exit, error) {
 }
 
 // PID is the init's process id.
-func (s *Sandbox) PID() int { return s.init.Process.Pid }
+func (s *Sandbox) PID() int { return s.init.Pid }
 
 // Alive is false once the init has exited.
 func (s *Sandbox) Alive() bool {
@@ -169,11 +198,12 @@ func (s *Sandbox) Alive() bool {
 }
 
 // Kill ends the init, and with it everything inside.
-func (s *Sandbox) Kill() { _ = s.init.Process.Kill() }
+func (s *Sandbox) Kill() { _ = s.init.Kill() }
 
 // Close kills the sandbox and waits until its memory is free.
 func (s *Sandbox) Close() {
 	s.Kill()
 	s.control.Close()
-	_ = s.init.Wait() // always "killed"
+	_, _ = s.init.Wait() // always "killed"
+	s.model.Close()
 }

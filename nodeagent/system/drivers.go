@@ -121,5 +121,15 @@ func (d *Drivers) Finish() (inUse []string, err error) {
 			err = errors.Join(err, os.Remove(path.Join(drivers.FirmwareDir, name)))
 		}
 	}
-	return inUse, errors.Join(err, os.WriteFile(modprobeSetting, []byte("\n"), 0), os.RemoveAll(drivers.Dir), os.RemoveAll("/kernel"))
+	later := d.index.Subset(drivers.ForSleep()...)
+	for _, module := range d.index {
+		if !slices.ContainsFunc(later, func(m drivers.Module) bool { return m.Name == module.Name }) {
+			err = errors.Join(err, os.Remove(path.Join(drivers.Dir, module.File)))
+		}
+	}
+	d.index, d.seen = later, nil
+	return inUse, errors.Join(err, os.WriteFile(modprobeSetting, []byte("\n"), 0), os.Remove(drivers.IndexFile), os.RemoveAll("/kernel"))
 }
+
+// LoadForSleep loads what CRIU needs. It works after Finish too.
+func (d *Drivers) LoadForSleep() { d.Load(drivers.ForSleep()...) }

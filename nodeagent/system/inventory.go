@@ -23,7 +23,7 @@ func Inventory() link.Hardware {
 	cpu := readText("/proc/cpuinfo")
 	return link.Hardware{
 		Arch: runtime.GOARCH, CPUs: runtime.NumCPU(), Memory: memory / quantity.MiB * quantity.MiB,
-		CPUModel: valueAfter(cpu, "model name", ":"), CPU: signature(cpu),
+		CPUModel: valueAfter(cpu, "model name", ":"), CPU: signature(cpu), Processor: processor(cpu),
 		Watchdog: readText("/sys/class/watchdog/watchdog0/dev") != "",
 		Lockdown: strings.HasPrefix(readText("/sys/kernel/security/lockdown"), "none "),
 		Model: cmp.Or(readText("/proc/device-tree/model"),

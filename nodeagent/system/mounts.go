@@ -21,7 +21,7 @@ func Mount() error {
 		unix.Chdir("/root"), unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot("."), os.MkdirAll("/tmp", 0o755)); err != nil {
 		return fmt.Errorf("move the root: %w", err)
 	}
-	for _, m := range [][2]string{{"proc", "/proc"}, {"sysfs", "/sys"}, {"devtmpfs", "/dev"}, {"cgroup2", "/sys/fs/cgroup"}} {
+	for _, m := range [][2]string{{"proc", "/proc"}, {"sysfs", "/sys"}, {"devtmpfs", "/dev"}, {"devpts", "/dev/pts"}, {"cgroup2", "/sys/fs/cgroup"}} {
 		makeDir := func() error { return os.MkdirAll(m[1], 0o755) }
 		if _, err := mount.Mount(m[0], m[1], m[0], "", unix.MS_NOSUID|unix.MS_NOEXEC, makeDir); err != nil {
 			return err

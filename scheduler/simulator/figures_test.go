@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"nightgrid/internal/room"
 	"nightgrid/internal/samples"
 	"nightgrid/scheduler"
 	"nightgrid/scheduler/workload"
@@ -31,6 +32,31 @@ func BenchmarkLogs(b *testing.B) {
 			result := run(b, work, Options{Policy: policy})
 			b.ReportMetric(result.Slowdown, string(policy)+"-slowdown")
 			b.ReportMetric(result.MaxWait/3600, string(policy)+"-longest-h")
+		}
+	})
+}
+
+// nights is a full queue of a log's single-node jobs, in a room that is free for 12 hours a night and at weekends.
+func nights(t testing.TB, work *workload.Workload, site string, options Options) Result {
+	t.Helper()
+	hours, _ := room.ParseHours("Mon-Fri 07:00-19:00")
+	options.Rooms, options.FullQueue = machines(t, site), true
+	options.Rooms[0].Hours = hours
+	work, err := work.SingleNode(options.Rooms)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return run(t, work, options)
+}
+
+func BenchmarkNights(b *testing.B) {
+	eachSample(b, "traces", func(b *testing.B, work *workload.Workload) {
+		for _, site := range []string{"4x4", "40x4"} {
+			for name, without := range map[string]scheduler.Ability{"sleep": 0, "requeue": scheduler.Sleeping} {
+				result := nights(b, work, site, Options{Without: without})
+				b.ReportMetric(100*result.Utilisation, site+"-"+name+"-finished-%")
+				b.ReportMetric(100*result.ThrownAway, site+"-"+name+"-thrown-%")
+			}
 		}
 	})
 }

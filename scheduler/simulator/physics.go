@@ -20,11 +20,12 @@ func (s *simulation) start(grant *scheduler.Start) {
 	for _, share := range grant.Shares {
 		speed = min(speed, s.named[share.Node].Speed)
 	}
-	reference := truth.Runs[position].Seconds()
+	from := s.progress[job.Attempt{Job: j.ID, Task: grant.Attempt.Task}]
+	reference := truth.Runs[position].Seconds() - from
 	takes := reference / speed * scheduler.NetworkCost(max(1, len(grant.Shares)), first.Bandwidth)
 	if j.Workflow != nil {
 		if own, found := scheduler.RunTimeOn(truth.Job.Workflow[position].EstimateOn, &first.Node); found {
-			takes = own.Seconds()
+			takes = own.Seconds() * (1 - from/max(from+reference, 1e-9))
 		}
 		takes += s.inputsDue(j, position, first).Seconds()
 	}
@@ -36,11 +37,15 @@ func (s *simulation) start(grant *scheduler.Start) {
 		takes = max(takes, float64(a.traffic)/float64(grant.IOLimit))
 	}
 	a.left, s.running[grant.Attempt] = duration(takes), a
+	a.from, a.rest, a.needed = from, reference, a.left
 	s.longest = max(s.longest, a.left)
 	s.queue.Apply(scheduler.Change{Start: grant}, s.clock())
 	if s.time(a); a.traffic > 0 && takes > 0 && first.Bandwidth > 0 {
 		a.demand, a.room.moving = float64(a.traffic)/takes, append(a.room.moving, a)
 		s.shareBandwidth(a.room)
+	}
+	if a.waking = j.Tasks[grant.Attempt.Task].Woken > 0; a.waking {
+		s.standStill(a, func() {})
 	}
 }
 
@@ -56,10 +61,12 @@ func (s *simulation) inputsDue(j *scheduler.Job, step int, on *node) (wait time.
 
 // time sets an attempt's end by its present pace.
 func (s *simulation) time(a *attempt) {
-	a.timings++
+	if a.timings++; a.still {
+		return
+	}
 	timing, end, outcome := a.timings, a.since+duration(a.left.Seconds()/a.pace), job.Outcome{State: job.Completed, Traffic: a.traffic}
-	if a.Limit > 0 && end > a.began+a.Limit+time.Millisecond {
-		end, outcome.State = a.began+a.Limit, job.Timeout
+	if a.Limit > 0 && end > a.began+a.stood+a.Limit+time.Millisecond {
+		end, outcome.State = a.began+a.stood+a.Limit, job.Timeout
 	}
 	s.at(max(end, s.now), func() {
 		if a.timings == timing {
@@ -77,7 +84,8 @@ func (s *simulation) shareBandwidth(r *simRoom) {
 	pace := min(1, float64(r.Bandwidth)/demand)
 	for _, a := range r.moving {
 		if a.pace != pace {
-			a.left, a.since, a.pace = a.left-duration((s.now-a.since).Seconds()*a.pace), s.now, pace
+			a.advance(s.now)
+			a.pace = pace
 			s.time(a)
 		}
 	}
@@ -89,6 +97,10 @@ func (s *simulation) end(a *attempt, outcome job.Outcome) {
 	}
 	j, first := s.queue.Job(a.Attempt.Job), s.named[a.Node]
 	a.timings++
+	if a.advance(s.now); a.still {
+		outcome.Late = !a.waking
+		s.dropTransfer(a)
+	}
 	if delete(s.running, a.Attempt); a.demand > 0 {
 		a.room.moving = slices.DeleteFunc(a.room.moving, func(other *attempt) bool { return other == a })
 		s.shareBandwidth(a.room)
@@ -96,7 +108,7 @@ func (s *simulation) end(a *attempt, outcome job.Outcome) {
 	if outcome.State == job.Completed && s.truths[j.ID].Input > 0 && !slices.Contains(first.cached, j.Spec.Dir) {
 		first.cached = append(first.cached[max(0, len(first.cached)-cachedDirs+1):], j.Spec.Dir)
 	}
-	s.queue.Apply(scheduler.Change{End: new(s.queue.Planner().Judge(a.Attempt, outcome))}, s.clock())
+	s.queue.Apply(scheduler.Change{End: new(s.queue.Planner().Judge(a.Attempt, outcome, s.clock()))}, s.clock())
 	s.count(j, a)
 	if s.ended(j, a.Attempt.Task); j.State().Final() {
 		s.queue.Apply(scheduler.Change{Remove: []job.ID{j.ID}}, s.clock())

@@ -21,7 +21,12 @@ type Result struct {
 	Utilisation float64 `json:"utilisation"`
 	// Balance is Jain's index of how busy the nodes were: 1 if all alike.
 	Balance float64 `json:"load_balance"`
-	// Lost and Moved count attempts, and the rest tasks.
+	// ThrownAway is the work that had to be done again, as a share of the same.
+	ThrownAway float64 `json:"thrown_away"`
+	// RefusedWork is the refused tasks' share of all the work that was submitted.
+	RefusedWork float64 `json:"refused_work"`
+	// Slept, Lost and Moved count attempts, and the rest tasks.
+	Slept      int `json:"slept_attempts"`
 	Lost       int `json:"lost_attempts"`
 	Moved      int `json:"moved_attempts"`
 	TimedOut   int `json:"timed_out"`
@@ -31,10 +36,10 @@ type Result struct {
 
 // tally is a Result whose means are still sums.
 type tally struct {
-	sums                  Result
-	all, done, submitted  int
-	useful                float64 // CPU seconds on the reference machine
-	lastProgress, longest time.Duration
+	sums                         Result
+	all, done, submitted, queued int
+	useful, offered              float64 // CPU seconds on the reference machine
+	lastProgress, longest        time.Duration
 }
 
 func (s *simulation) count(j *scheduler.Job, a *attempt) {
@@ -43,8 +48,10 @@ func (s *simulation) count(j *scheduler.Job, a *attempt) {
 		s.named[share.Node].busy += float64(share.CPUs) * (s.now - a.began).Seconds()
 	}
 	if !task.State.Final() {
+		s.sums.ThrownAway += (a.work() - a.saved) * float64(spec.CPUs)
 		return
 	}
+	delete(s.progress, taskOf(a))
 	position, _ := j.Array.Position(a.Attempt.Task)
 	ready, run := j.Submitted, s.truths[j.ID].Runs[position].Seconds()
 	if task.State == job.Timeout {
@@ -65,6 +72,9 @@ func (s *simulation) count(j *scheduler.Job, a *attempt) {
 func (s *simulation) result() Result {
 	r, done := s.sums, float64(max(1, s.done))
 	r.Policy, r.Tasks, r.Unfinished = s.Policy, s.done, s.all-s.done-s.sums.Refused
+	if r.RefusedWork /= max(s.offered, 1e-9); s.hasRunOut() {
+		r.Unfinished = 0 // they are what kept the queue full
+	}
 	r.Slowdown, r.MeanWait, r.MeanResponse = r.Slowdown/done, r.MeanWait/done, r.MeanResponse/done
 	var capacity, sum, squares float64
 	for _, n := range s.nodes {
@@ -73,7 +83,7 @@ func (s *simulation) result() Result {
 		}
 	}
 	if squares > 0 {
-		r.Utilisation, r.Balance = s.useful/capacity, sum*sum/(squares*float64(len(s.nodes)))
+		r.Utilisation, r.ThrownAway, r.Balance = s.useful/capacity, r.ThrownAway/capacity, sum*sum/(squares*float64(len(s.nodes)))
 	}
 	return r
 }

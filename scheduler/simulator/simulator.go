@@ -30,7 +30,11 @@ type Options struct {
 	Error float64
 	// Load divides the times between submissions.
 	Load float64
-	Seed uint64
+	// FullQueue keeps the queue full whatever the log's times, and stops when the log runs out.
+	FullQueue bool
+	// Memory is what a job holds for each of its CPUs. Zero is 1 GiB.
+	Memory quantity.Bytes
+	Seed   uint64
 	// Progress, if set, is told how many of the tasks have ended.
 	Progress func(ended, all int)
 }
@@ -61,6 +65,9 @@ type simulation struct {
 	changed   bool // some node has come or gone
 	everyNode []scheduler.Node
 	noise     *rand.Rand
+	link      headLink
+	// progress is the reference seconds that each task has in its save.
+	progress map[job.Attempt]float64
 	tally
 }
 
@@ -73,7 +80,8 @@ func (s *simulation) clock() time.Time { return epoch().Add(s.now) }
 func Run(ctx context.Context, work *workload.Workload, options Options) (Result, error) {
 	s := &simulation{
 		Options: options, work: work, queue: scheduler.NewQueue(0), named: map[job.NodeName]*node{},
-		truths: map[job.ID]*workload.Submission{}, running: map[job.Attempt]*attempt{}, noise: rand.New(rand.NewPCG(options.Seed, 0)), //nolint:gosec // seeded on purpose
+		truths: map[job.ID]*workload.Submission{}, running: map[job.Attempt]*attempt{}, progress: map[job.Attempt]float64{},
+		noise: rand.New(rand.NewPCG(options.Seed, 0)), //nolint:gosec // seeded on purpose
 	}
 	s.Policy, s.Load = cmp.Or(options.Policy, Default), cmp.Or(s.Load, 1)
 	if s.Rooms == nil {
@@ -88,8 +96,12 @@ func Run(ctx context.Context, work *workload.Workload, options Options) (Result,
 	for i := range work.Jobs {
 		s.all += work.Jobs[i].Job.Array.Len()
 	}
-	s.submitFrom(0)
-	for rounds := 0; len(s.events.heap) > 0 && s.done+s.sums.Refused < s.all && !s.isStuck(); rounds++ {
+	if s.FullQueue {
+		s.at(0, func() {})
+	} else {
+		s.submitFrom(0)
+	}
+	for rounds := 0; len(s.events.heap) > 0 && s.done+s.sums.Refused < s.all && !s.isStuck() && !s.hasRunOut(); rounds++ {
 		if s.now = s.events.heap[0].at; s.now > workload.MaxSpan {
 			return Result{}, fmt.Errorf("the work takes more than %d years; give it more or faster --machines", workload.MaxSpan/(365*24*time.Hour))
 		}
@@ -112,14 +124,30 @@ func (s *simulation) step() {
 		s.changed = false
 		s.resurvey()
 	}
+	if s.FullQueue {
+		s.fillQueue()
+	}
 	s.decide()
 }
+
+// fillQueue keeps twice as many tasks waiting as there are CPUs, besides those that run.
+func (s *simulation) fillQueue() {
+	cpus := 0
+	for _, n := range s.nodes {
+		cpus += n.CPUs
+	}
+	for ; s.submitted < len(s.work.Jobs) && s.queued-s.done < 3*cpus; s.submitted++ {
+		s.submit(&s.work.Jobs[s.submitted])
+	}
+}
+
+func (s *simulation) hasRunOut() bool { return s.FullQueue && s.submitted == len(s.work.Jobs) }
 
 // isStuck is true once lessons and failures have gone on for months with no
 // other event: what is left never fits between them.
 func (s *simulation) isStuck() bool {
 	const patience = 60 * 24 * time.Hour
-	return s.submitted == len(s.work.Jobs) && s.now-s.lastProgress > patience+2*s.longest
+	return (s.FullQueue || s.submitted == len(s.work.Jobs)) && s.now-s.lastProgress > patience+2*s.longest
 }
 
 func (s *simulation) submitFrom(next int) {
@@ -128,18 +156,28 @@ func (s *simulation) submitFrom(next int) {
 	}
 	truth := &s.work.Jobs[next]
 	s.at(time.Duration(min(float64(truth.At)/s.Load, float64(2*workload.MaxSpan))), func() {
-		j := s.misjudge(truth)
-		s.lastProgress = s.now
-		if s.isFeasible(j) {
-			j.ID, j.Submitted = s.queue.LastID()+1, s.clock()
-			s.truths[j.ID] = truth
-			s.queue.Apply(scheduler.Change{Add: j}, s.clock())
-			s.arrived(s.queue.Job(j.ID))
-		} else {
-			s.sums.Refused += j.Array.Len()
-		}
+		s.submit(truth)
 		s.submitFrom(next + 1)
 	})
+}
+
+func (s *simulation) submit(truth *workload.Submission) {
+	j, work := s.misjudge(truth), 0.0
+	if s.lastProgress = s.now; s.sleeps(j.Spec) {
+		j.Spec = new(*j.Spec)
+		j.Spec.Sleeps = true
+	}
+	for _, run := range truth.Runs {
+		work += run.Seconds() * float64(j.Spec.CPUs)
+	}
+	if s.offered += work; !s.isFeasible(j) {
+		s.sums.Refused, s.sums.RefusedWork = s.sums.Refused+j.Array.Len(), s.sums.RefusedWork+work
+		return
+	}
+	j.ID, j.Submitted = s.queue.LastID()+1, s.clock()
+	s.truths[j.ID], s.queued = truth, s.queued+j.Array.Len()
+	s.queue.Apply(scheduler.Change{Add: j}, s.clock())
+	s.arrived(s.queue.Job(j.ID))
 }
 
 func (s *simulation) isFeasible(j *scheduler.Job) bool {
@@ -169,6 +207,13 @@ func (l *live) decide() {
 			l.at(l.now, func() { l.end(l.running[*change.Move], job.Outcome{State: job.Cancelled}) })
 		}
 	})
+	if len(l.Rooms[0].Hours) > 0 {
+		l.comeBack(l.orderSaves())
+	}
+	l.comeBack(again)
+}
+
+func (l *live) comeBack(again time.Time) {
 	if at := again.Sub(epoch()); !again.IsZero() && at > l.now && (l.again <= l.now || at < l.again) {
 		l.again = at
 		l.at(at, func() {})
@@ -186,6 +231,26 @@ type attempt struct {
 	demand      float64 // bytes a second
 	traffic     quantity.Bytes
 	timings     int // so that an end which was put off is known
+
+	// It began with from reference seconds done, and had needed for rest more, at full pace. Of those it has saved some.
+	from, rest, saved float64
+	needed            time.Duration
+	still, waking     bool
+	stood             time.Duration
+	saves             int
+	ordered           time.Time
+}
+
+func (a *attempt) advance(now time.Duration) {
+	if !a.still {
+		a.left -= duration((now - a.since).Seconds() * a.pace)
+	}
+	a.since = now
+}
+
+// work is the reference seconds that it had done when it last advanced.
+func (a *attempt) work() float64 {
+	return a.rest * (1 - a.left.Seconds()/max(a.needed.Seconds(), 1e-9))
 }
 
 type event struct {

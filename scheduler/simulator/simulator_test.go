@@ -147,3 +147,13 @@ func TestEveryPolicyEndsEveryJobAndRepeatsItself(t *testing.T) {
 		}
 	})
 }
+
+func TestSleepFillsTheNights(t *testing.T) {
+	t.Parallel()
+	work := readFile(t, filepath.Join(samples.Path(t, "traces"), "SDSC-SP2.easy.swf.gz"))
+	work.Jobs = work.Jobs[:3000]
+	with, without := nights(t, work, "2x4", Options{}), nights(t, work, "2x4", Options{Without: scheduler.Sleeping})
+	if with.Utilisation < 0.9 || with.ThrownAway > 0.01 || without.Utilisation > 0.8 {
+		t.Errorf("with sleep %+v, and without %+v", with, without)
+	}
+}

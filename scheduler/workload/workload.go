@@ -142,3 +142,25 @@ func (r row) number(field int, meaning string) (float64, error) {
 func duration(seconds float64) time.Duration {
 	return time.Duration(math.Round(seconds * float64(time.Second)))
 }
+
+// SingleNode keeps the jobs that fit the largest of the machines, and never divides them.
+func (w *Workload) SingleNode(rooms []Room) (*Workload, error) {
+	largest, kept := 0, *w
+	for _, room := range rooms {
+		for _, machine := range room.Machines {
+			largest = max(largest, machine.CPUs)
+		}
+	}
+	kept.Jobs = nil
+	for _, submission := range w.Jobs {
+		if j := *submission.Job; j.Spec.CPUs <= largest {
+			j.Spec = new(*j.Spec)
+			j.Spec.Divisible, submission.Job = false, &j
+			kept.Jobs = append(kept.Jobs, submission)
+		}
+	}
+	if len(kept.Jobs) == 0 {
+		return nil, fmt.Errorf("no job fits a node of %d CPUs; give larger --machines, or leave out --single-node", largest)
+	}
+	return &kept, nil
+}

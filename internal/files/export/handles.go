@@ -23,15 +23,7 @@ func (s *session) open(r *files.Request) error {
 	if len(s.handles) >= maxHandles {
 		return unix.EMFILE
 	}
-	locate := s.find
-	if r.Modifies() {
-		locate = s.findToChange
-	}
-	at, err := locate(r.Path)
-	if err != nil {
-		return err
-	}
-	file, attr, err := at.openRegular(int(r.Flags&files.OpenFlags), r.Mode&plainModes)
+	file, attr, private, err := s.openTarget(r)
 	switch {
 	case errors.Is(err, unix.ENOENT) && r.Inode != (files.Inode{}):
 		return unix.ESTALE // so that O_CREAT gets its turn
@@ -42,12 +34,33 @@ func (s *session) open(r *files.Request) error {
 		return unix.ESTALE
 	}
 	s.release(r.Handle)
-	s.handles[r.Handle] = &openFile{File: file, inode: attr.Inode, private: at.root == s.scratch, writable: r.Modifies()}
+	s.handles[r.Handle] = &openFile{File: file, inode: attr.Inode, private: private, writable: r.Modifies()}
 	s.reply.Attr = attr
 	if r.Flags&unix.O_TRUNC != 0 {
 		return s.ledger.truncated(attr.Inode)
 	}
 	return nil
+}
+
+func (s *session) openTarget(r *files.Request) (file *os.File, attr *files.Attr, private bool, err error) {
+	// A file that has lost its name can still be opened through /proc, as CRIU does.
+	if r.Path == "" {
+		if twin := s.openByInode(r, true); twin != nil {
+			if file, err = os.OpenFile(procPath(twin.File), int(r.Flags&files.OpenFlags), 0); err == nil {
+				attr, err = stat(file)
+			}
+			return file, attr, twin.private, err
+		}
+	}
+	locate := s.find
+	if r.Modifies() {
+		locate = s.findToChange
+	}
+	at, err := locate(r.Path)
+	if err == nil {
+		file, attr, err = at.openRegular(int(r.Flags&files.OpenFlags), r.Mode&plainModes)
+	}
+	return file, attr, at.root == s.scratch, err
 }
 
 // handle finds an open file, and opens it again if an earlier stream held it.
@@ -57,11 +70,15 @@ func (s *session) handle(r *files.Request) (*openFile, error) {
 	}
 	again := *r
 	again.Op, again.Flags = files.Open, r.Flags&(unix.O_ACCMODE|unix.O_APPEND)
-	err := s.open(&again)
-	if errors.Is(err, unix.EACCES) && again.Modifies() {
-		err = s.reopenReadOnly(&again)
-	}
+	err := s.reopen(&again)
 	return s.handles[r.Handle], err
+}
+
+func (s *session) reopen(r *files.Request) error {
+	if err := s.open(r); !errors.Is(err, unix.EACCES) || !r.Modifies() {
+		return err
+	}
+	return s.reopenReadOnly(r)
 }
 
 // reopenReadOnly gets back a file that was opened for writing although its mode

@@ -4,11 +4,9 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"path"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -26,9 +24,11 @@ type ledger struct {
 	file    *os.File
 	appends *os.File // locked shared to append, exclusively to take back
 	attempt int
+	began   int // the attempts that woke from its saves count as that one
 	last    lastReply
 	entries []*entry
 	current map[files.Inode]*entry // this attempt's
+	byInode map[files.Inode][]*entry
 	size    int64
 }
 
@@ -66,7 +66,7 @@ func (s *session) openLedger() (err error) {
 	if err := at.parent().mkdirAll(); err != nil {
 		return err
 	}
-	l := &ledger{attempt: s.view.Attempt.Number, current: map[files.Inode]*entry{}, size: replyBlock}
+	l := &ledger{attempt: s.view.Attempt.Number, began: s.view.began(), current: map[files.Inode]*entry{}, byInode: map[files.Inode][]*entry{}, size: replyBlock}
 	defer func() {
 		if err != nil {
 			l.close()
@@ -86,6 +86,9 @@ func (s *session) openLedger() (err error) {
 		return err
 	}
 	l.parse(content)
+	if err := s.track(); err != nil {
+		return err
+	}
 	s.ledger = l
 	return nil
 }
@@ -116,9 +119,9 @@ func (l *ledger) parse(content []byte) {
 }
 
 func (l *ledger) add(e *entry) {
-	l.entries = append(l.entries, e)
+	l.entries, l.byInode[e.Inode] = append(l.entries, e), append(l.byInode[e.Inode], e)
 	l.size += int64(binary.Size(e.extent)) + e.PathSize
-	if e.Attempt == int64(l.attempt) {
+	if e.Attempt == int64(l.began) {
 		l.current[e.Inode] = e
 	}
 }
@@ -160,7 +163,7 @@ func (l *ledger) appended(file *openFile, name string, n int) error {
 	}
 	e, known := l.current[file.inode]
 	if !known {
-		e = &entry{extent{Attempt: int64(l.attempt), Inode: file.inode, PathSize: int64(len(name))}, name, l.size}
+		e = &entry{extent{Attempt: int64(l.began), Inode: file.inode, PathSize: int64(len(name))}, name, l.size}
 		l.add(e)
 	}
 	if e.Bytes == 0 {
@@ -184,73 +187,19 @@ func (l *ledger) truncated(inode files.Inode) error {
 	return l.store(e)
 }
 
-// rollBack takes back what lost attempts appended, so that this one does not
-// double it. If others have written after it, nothing is touched and the reply
-// names the file.
-func (s *session) rollBack() error {
-	l := s.ledger
-	if err := flock(l.appends, unix.LOCK_EX); err != nil {
-		return err
-	}
-	defer flock(l.appends, unix.LOCK_UN) //nolint:errcheck // closing unlocks too
-
-	var tails []*entry
-	for _, e := range l.entries {
-		if e.Bytes == 0 || e.Attempt <= int64(s.view.Retried) || e.Attempt >= int64(l.attempt) || s.zone(e.path) != shared {
-			continue
+// cut forgets the appends beyond size, which have been taken back.
+func (l *ledger) cut(inode files.Inode, size int64) (err error) {
+	for _, e := range l.byInode[inode] {
+		if e.Bytes > 0 && e.End > size {
+			e.Bytes, e.End = max(0, e.Bytes-(e.End-max(size, e.Start))), size
+			err = errors.Join(err, l.store(e))
 		}
-		attr, err := place{s.root, e.path}.stat()
-		if gone(err) || err == nil && (attr.Inode != e.Inode || int64(attr.Size) <= e.Start) {
-			continue
-		}
-		if err != nil || int64(attr.Size) != e.End || e.End-e.Start != e.Bytes {
-			s.reply.Text = e.path
-			return unix.EBUSY
-		}
-		tails = append(tails, e)
 	}
-	var kept []string
-	for _, e := range tails {
-		aside, err := s.setAside(e)
-		if err != nil {
-			s.reply.Text = e.path
-			return err
-		}
-		kept = append(kept, aside)
-	}
-	const named = 3
-	if s.reply.Text = strings.Join(kept[:min(len(kept), named)], ", "); len(kept) > named {
-		s.reply.Text += fmt.Sprintf(" and %d more", len(kept)-named)
-	}
-	return nil
+	return err
 }
 
-// setAside moves an entry's bytes to a dot file beside the file they were in.
-func (s *session) setAside(e *entry) (string, error) {
-	file, attr, err := place{s.root, e.path}.openRegular(unix.O_RDWR, 0)
-	if err != nil {
-		return "", err
-	}
-	defer file.Close()
-	attempt := s.view.Attempt
-	attempt.Number = int(e.Attempt)
-	aside := place{s.root, path.Join(path.Dir(e.path), fmt.Sprintf(".%.200s.lost-%v", path.Base(e.path), attempt))}
-	if err := aside.remove(0); err != nil && !gone(err) {
-		return "", err
-	}
-	if err := writeNew(aside, io.NewSectionReader(file, e.Start, e.Bytes), attr); err != nil {
-		return "", err
-	}
-	if err := syncPlace(aside, (*os.File).Sync); err != nil {
-		return "", err
-	}
-	// The lock holds back jobs only, not programs on the head.
-	if attr, err = stat(file); err != nil || int64(attr.Size) != e.End {
-		return "", unix.EBUSY
-	}
-	if err := errors.Join(file.Truncate(e.Start), file.Sync()); err != nil {
-		return "", err
-	}
-	e.Bytes = 0
-	return aside.path, s.ledger.store(e)
+// shares reports whether others have appended between the attempt's own appends.
+func (l *ledger) shares(inode files.Inode) bool {
+	e := l.current[inode]
+	return e != nil && e.End-e.Start != e.Bytes
 }

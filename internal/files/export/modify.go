@@ -18,6 +18,9 @@ func (s *session) modify(r *files.Request, data []byte) error {
 	s.markDirty(r)
 	switch r.Op {
 	case files.Open:
+		if r.Reclaim {
+			return s.reopen(r)
+		}
 		return s.open(r)
 	case files.Write:
 		return s.write(r, data)
@@ -46,6 +49,10 @@ func (s *session) modify(r *files.Request, data []byte) error {
 		return s.rename(r.Path, r.Target, r.Flags)
 	case files.RollBack:
 		return s.rollBack()
+	case files.Mark:
+		return s.mark(r)
+	case files.Resume:
+		return s.resume(r)
 	default:
 		return unix.ENOSYS
 	}

@@ -28,7 +28,7 @@ const maxPrivate = 8 * quantity.GiB
 func taskDir(a job.Attempt) string { return fmt.Sprintf("%d.%d", a.Job, a.Task) }
 
 func (s *session) attemptPlace(name string) place {
-	return place{s.scratch, fmt.Sprintf("%s/%d/%s", taskDir(s.view.Attempt), s.view.Attempt.Number, name)}
+	return place{s.scratch, fmt.Sprintf("%s/%d/%s", taskDir(s.view.Attempt), s.view.began(), name)}
 }
 
 func (s *session) privatePlace(name string) place {

@@ -44,6 +44,7 @@ type session struct {
 	locks   map[lockKey]*ownerLock
 	listing listing
 	ledger  *ledger
+	tracker *tracker            // nil unless there is a save to go back to
 	dirty   map[string]struct{} // to sync; nil once there are too many to track
 
 	lost error // the first that a close gave, as on NFS
@@ -87,7 +88,7 @@ func (s *session) close() {
 	for handle := range s.handles {
 		s.release(handle)
 	}
-	if s.ledger != nil {
+	if s.stopTracking(); s.ledger != nil {
 		s.ledger.close()
 	}
 }
@@ -113,13 +114,13 @@ func (s *session) answer(r *files.Request, data []byte) ([]byte, error) {
 		return nil, err
 	}
 	if r.Serial == 0 {
-		return nil, s.modify(r, data)
+		return nil, s.modifyAndTrack(r, data)
 	}
 	if reply, done := s.ledger.replyTo(r.Serial); done {
 		s.reply = reply
 		return nil, nil
 	}
-	s.reply.Failure = errno(s.modify(r, data))
+	s.reply.Failure = errno(s.modifyAndTrack(r, data))
 	return nil, s.ledger.remember(r.Serial, s.reply)
 }
 

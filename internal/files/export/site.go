@@ -125,9 +125,9 @@ func DebianRoot() (trees []string, links []job.Link) {
 }
 
 // AttemptView is what one attempt of a job may reach.
-func (s *Site) AttemptView(spec *job.Spec, attempt job.Attempt, retried int) View {
+func (s *Site) AttemptView(spec *job.Spec, attempt job.Attempt) View {
 	return View{
 		Exports: spec.Exports, Hidden: s.Hidden, Home: spec.Owner.Home, Readable: s.Readable,
-		Mounts: spec.Mounts, Attempt: attempt, Retried: retried,
+		Mounts: spec.Mounts, Attempt: attempt,
 	}
 }

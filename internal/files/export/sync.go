@@ -3,6 +3,7 @@ package export
 import (
 	"errors"
 	"os"
+	"path"
 
 	"golang.org/x/sys/unix"
 
@@ -61,6 +62,23 @@ func (s *session) syncAll(resumed bool) error {
 		}
 	}
 	return nil
+}
+
+// syncOwn puts the task's ledger, records and private files on disk.
+func (s *session) syncOwn() error {
+	var walk func(at place) error
+	walk = func(at place) error {
+		entries, _ := at.list() // a plain file has none
+		err := syncPlace(at, (*os.File).Sync)
+		for _, entry := range entries {
+			err = errors.Join(err, walk(place{at.root, path.Join(at.path, entry.Name)}))
+		}
+		if errors.Is(err, unix.EACCES) {
+			return unix.Syncfs(descriptor(s.scratch))
+		}
+		return err
+	}
+	return errors.Join(walk(place{s.scratch, taskDir(s.view.Attempt)}), s.scratch.Sync())
 }
 
 func gone(err error) bool {

@@ -29,7 +29,13 @@ type View struct {
 
 	Attempt job.Attempt
 	Retried int // attempts up to this one are never rolled back
+	// Woken counts the attempts in a row, up to this one, that have carried on from a save.
+	Woken     int
+	LostPower bool // the head has, since that save
 }
+
+// began is the attempt that started from the beginning.
+func (v *View) began() int { return v.Attempt.Number - v.Woken }
 
 type zone int
 

@@ -49,7 +49,7 @@ func OpenAdded(client *Client, build job.Digest) (*Added, error) {
 
 // Mount gives the image attached nowhere, and closes the client when it is gone.
 func (a *Added) Mount() (*os.File, error) {
-	return serve(&addedNode{image: a, entry: a.Root, dir: "/"}, true, forever, a.client.Close)
+	return serve(&addedNode{image: a, entry: a.Root, dir: "/"}, readOnly, forever, a.client.Close)
 }
 
 // Failures counts the reads that have failed.

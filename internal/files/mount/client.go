@@ -54,12 +54,13 @@ type Client struct {
 	ordered sync.Mutex // held for a request that is not repeatable
 	serial  uint64
 
-	handles atomic.Uint64
-	changes atomic.Uint64 // rises before and after each request that modifies
-	behind  writeBehind
-	traffic atomic.Int64
-	limiter *rate.Limiter
-	locks   heldLocks
+	handles   atomic.Uint64
+	changes   atomic.Uint64 // rises before and after each request that modifies
+	behind    writeBehind
+	traffic   atomic.Int64
+	limiter   *rate.Limiter
+	locks     heldLocks
+	reopening atomic.Bool
 	// released wait for the next request.
 	released chan files.Handle
 

@@ -1,8 +1,11 @@
 package mount
 
 import (
+	"cmp"
 	"context"
+	"hash/fnv"
 	"slices"
+	"sort"
 	"strings"
 	"sync"
 	"syscall"
@@ -27,7 +30,16 @@ type openDir struct {
 	dir     *fs.Inode
 	list    func() ([]fuse.DirEntry, syscall.Errno)
 	entries []fuse.DirEntry
-	at      int
+	after   uint64 // the position of the last entry that was read
+}
+
+// position follows from the name alone, so it holds in any listing, on any
+// node. A job that wakes in the middle of a directory goes on where it was.
+func position(name string) uint64 {
+	const dots = 2
+	hash := fnv.New64a()
+	hash.Write([]byte(name))
+	return hash.Sum64()>>2 + dots + 1
 }
 
 func (d *openDir) Readdirent(context.Context) (*fuse.DirEntry, syscall.Errno) {
@@ -36,22 +48,26 @@ func (d *openDir) Readdirent(context.Context) (*fuse.DirEntry, syscall.Errno) {
 		if errno != 0 {
 			return nil, errno
 		}
-		d.entries = append([]fuse.DirEntry{{Name: ".", Mode: syscall.S_IFDIR, Ino: d.dir.StableAttr().Ino}, {Name: "..", Mode: syscall.S_IFDIR}}, listed...)
+		for i := range listed {
+			listed[i].Off = position(listed[i].Name)
+		}
+		slices.SortFunc(listed, func(a, b fuse.DirEntry) int { return cmp.Compare(a.Off, b.Off) })
+		d.entries = append([]fuse.DirEntry{{Name: ".", Mode: syscall.S_IFDIR, Ino: d.dir.StableAttr().Ino, Off: 1}, {Name: "..", Mode: syscall.S_IFDIR, Off: 2}}, listed...)
 		if _, parent := d.dir.Parent(); parent != nil {
 			d.entries[1].Ino = parent.StableAttr().Ino
 		}
 	}
-	if d.at >= len(d.entries) {
+	at := sort.Search(len(d.entries), func(i int) bool { return d.entries[i].Off > d.after })
+	if at == len(d.entries) {
 		return nil, 0
 	}
-	entry := d.entries[d.at]
-	d.at++
-	entry.Off = uint64(d.at)
+	entry := d.entries[at]
+	d.after = entry.Off
 	return &entry, 0
 }
 
 func (d *openDir) Seekdir(_ context.Context, offset uint64) syscall.Errno {
-	if d.at = int(min(offset, 1<<31)); offset == 0 {
+	if d.after = offset; offset == 0 {
 		d.entries = nil
 	}
 	return 0

@@ -66,6 +66,7 @@ func (n *node) Open(ctx context.Context, flags uint32) (fs.FileHandle, uint32, s
 
 func (n *node) open(h *handle) files.Reply {
 	client, request := n.request(files.Open, h)
+	request.Reclaim = client.reopening.Load()
 	if known := n.knownVersion(); known != nil && known.Size > 0 && known.Size <= maxInline && !client.cache.Has(firstChunk(known)) {
 		request.Size = maxInline
 	}

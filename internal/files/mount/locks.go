@@ -96,7 +96,7 @@ func (n *node) Getlk(_ context.Context, f fs.FileHandle, owner uint64, lk *fuse.
 	return reply.Errno()
 }
 
-func (n *node) Setlk(_ context.Context, f fs.FileHandle, owner uint64, lk *fuse.FileLock, flags uint32) syscall.Errno {
+func (n *node) Setlk(ctx context.Context, f fs.FileHandle, owner uint64, lk *fuse.FileLock, flags uint32) syscall.Errno {
 	client, request := n.lockRequest(files.SetLock, f, owner, lk, flags)
 	if lk.Typ == syscall.F_UNLCK && !client.locks.holds(request) {
 		return 0
@@ -106,6 +106,7 @@ func (n *node) Setlk(_ context.Context, f fs.FileHandle, owner uint64, lk *fuse.
 	if reply.Errno() != 0 {
 		return reply.Errno()
 	}
+	request.Thread = thread(ctx)
 	client.locks.record(request)
 	client.locks.guarding.Do(func() { go client.guardLocks() })
 	// As with NFS, taking a lock shows what its last holder wrote.

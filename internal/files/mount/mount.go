@@ -75,23 +75,34 @@ func (n *node) forget(at string, inUse []string) (unchanged int) {
 // Files makes a mount for a job's own files, and returns it attached nowhere.
 func Files(client *Client) (*Mount, *os.File, error) {
 	m := newMount(client, false)
-	tree, err := serve(&m.root, false, 0, func() {})
+	tree, err := serve(&m.root, jobsFiles, 0, func() {})
 	return m, tree, err
 }
 
 // Image makes a read-only mount of the host image, attached nowhere. It closes
 // client when the mount is gone.
 func Image(client *Client) (*os.File, error) {
-	return serve(&newMount(client, true).root, true, long, client.Close)
+	return serve(&newMount(client, true).root, readOnly, long, client.Close)
 }
 
+// Plain mounts another package's file system, attached nowhere.
+func Plain(root fs.InodeEmbedder) (*os.File, error) { return serve(root, plain, 0, func() {}) }
+
+type kind uint8
+
+const (
+	plain kind = iota
+	jobsFiles
+	readOnly
+)
+
 // serve has the kernel remember that a name is missing for as long as missing.
-func serve(root fs.InodeEmbedder, image bool, missing time.Duration, gone func()) (*os.File, error) {
+func serve(root fs.InodeEmbedder, kind kind, missing time.Duration, gone func()) (*os.File, error) {
 	device, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, fmt.Errorf("open /dev/fuse: %w", err)
 	}
-	tree, err := create(device, image)
+	tree, err := create(device, kind == readOnly)
 	if err != nil {
 		unix.Close(device)
 		return nil, fmt.Errorf("mount FUSE: %w", err)
@@ -100,14 +111,17 @@ func serve(root fs.InodeEmbedder, image bool, missing time.Duration, gone func()
 		NullPermissions: true,
 		MountOptions: fuse.MountOptions{
 			MaxWrite: chunk.Size, MaxBackground: 16, DisableXAttrs: true, DisableReadDirPlus: true, DisableSplice: true,
-			EnableLocks: !image, EnableSymlinkCaching: true,
+			EnableLocks: kind == jobsFiles, EnableSymlinkCaching: true,
 		},
 	}
-	if image {
+	if kind == readOnly {
 		options.NegativeTimeout = &missing
 	}
-	var raw fuse.RawFileSystem = unlockOnClose{fs.NewNodeFS(root, options)}
-	if image {
+	raw := fs.NewNodeFS(root, options)
+	switch kind {
+	case jobsFiles:
+		raw = unlockOnClose{raw}
+	case readOnly:
 		raw = unopened{raw}
 	}
 	server, err := fuse.NewServer(raw, "/dev/fd/"+strconv.Itoa(device), &options.MountOptions)
