@@ -36,18 +36,22 @@ func (c Cache) CRIU(arch Arch) (dir string, present bool) {
 	return dir, !missing(dir)
 }
 
+// plainTar keeps CRIU from piping /tmp through gzip, at a fraction of the link's speed. It is compressed later anyway.
+const plainTar = `#!/bin/sh
+for word; do shift; [ "$word" = --gzip ] || set -- "$@" "$word"; done
+exec /usr/bin/tar --blocking-factor=256 --format=posix "$@"
+`
+
 // EnsureCRIU fetches that system, unless it is there.
 func (c Cache) EnsureCRIU(ctx context.Context, arch Arch, progress io.Writer) (string, error) {
 	dir, _ := c.CRIU(arch)
 	return dir, c.ensure(dir, func(_, root string) error {
 		fmt.Fprintf(progress, "Fetching CRIU for %s from Debian 13.\n", arch)
-		err := unpackSystem(ctx, arch, root, []string{"criu", "tar", "dash", "busybox"}, progress)
+		err := unpackSystem(ctx, arch, root, []string{"criu", "tar", "dash"}, progress)
 		for _, name := range []string{"proc", "sys", "dev", "run", "tmp", "usr/local/bin"} {
 			err = errors.Join(err, os.MkdirAll(filepath.Join(root, name), 0o755))
 		}
-		// CRIU pipes /tmp through gzip, at a quarter of the link's speed. It is compressed later anyway.
-		return errors.Join(err, os.RemoveAll(filepath.Join(root, "usr/share")),
-			os.WriteFile(filepath.Join(root, "usr/local/bin/gzip"), []byte("#!/bin/sh\nexec busybox dd bs=128k status=none\n"), 0o755))
+		return errors.Join(err, os.RemoveAll(filepath.Join(root, "usr/share")), os.WriteFile(filepath.Join(root, "usr/local/bin/tar"), []byte(plainTar), 0o755))
 	})
 }
 

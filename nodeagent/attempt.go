@@ -34,6 +34,7 @@ type attempt struct {
 	stopped chan job.Outcome // the first reason to stop it
 	notes   []string         // for its owner
 
+	woke        bool
 	saveOrdered chan struct{}
 	// final is true if the job is to end with its save.
 	final   atomic.Bool
@@ -116,7 +117,7 @@ func (a *attempt) run() job.Outcome {
 	case err != nil:
 		return cannotStart(err)
 	}
-	if err := a.files.Sync(); err != nil && outcome.State.Final() {
+	if err := a.files.Sync(); err != nil && outcome.State.Final() && (a.Save == nil || a.woke) {
 		outcome = failed(outcome, fmt.Sprintf("its files may not be whole on the head: %v", err))
 	}
 	outcome.Hidden, outcome.Private = a.files.Noted()

@@ -117,49 +117,40 @@ func (e *execution) seal(ctx context.Context, state *saved.State, dumped *criu.D
 	return save, e.files.Mark(files.Marking{Save: save.ID, Last: e.lastID, Held: dumped.Held})
 }
 
-// untrueError is a saved state that no node could use.
-type untrueError struct{ error }
-
 // wake puts the saved job in the place of the empty sandbox, or gives the attempt's outcome.
 func (e *execution) wake() *job.Outcome {
-	ctx, cancel := context.WithCancel(e.ctx)
-	defer cancel()
 	woken := make(chan error, 1)
-	go func() { woken <- e.restore(ctx) }()
+	go func() { woken <- e.restore() }()
 	select {
 	case outcome := <-e.stopped:
-		cancel()
-		e.kill()
+		e.cancel()
+		e.files.Close()
 		<-woken //nolint:errcheck // it was given up
 		return &outcome
 	case err := <-woken:
-		if err == nil {
+		if e.woke = err == nil; e.woke {
 			return nil
 		}
-		outcome := unwoken(err)
-		return &outcome
+		return new(unwoken(err))
 	}
 }
 
 func unwoken(err error) job.Outcome {
-	_, damaged := errors.AsType[untrueError](err)
-	if _, changed := errors.AsType[mount.UntrueError](err); damaged || changed {
+	if _, changed := errors.AsType[mount.UntrueError](err); changed || errors.Is(err, saved.ErrDamaged) {
 		return job.Outcome{State: job.Lost, WakeFailure: job.Untrue, Reason: err.Error()}
 	}
 	return job.Outcome{State: job.Lost, WakeFailure: job.Unrestored, Reason: "it could not be woken: " + err.Error()}
 }
 
-func (e *execution) restore(ctx context.Context) error {
-	damaged := func(err error) error { return untrueError{fmt.Errorf("its saved state is damaged: %w", err)} }
-	// The job may go on reading the state's copies of system files.
+func (e *execution) restore() error {
 	state, notes, err := saved.Open(e.remote(e.ctx), e.Save)
 	if err != nil {
-		return damaged(err)
+		return err
 	}
 	defer state.Rest()
 	outside, err := wire.Unmarshal[criu.Outside](notes)
 	if err != nil {
-		return damaged(err)
+		return err
 	}
 	setAside, err := e.files.Resume(files.Marking{Save: e.Save.ID})
 	if err != nil {
@@ -168,20 +159,17 @@ func (e *execution) restore(ctx context.Context) error {
 		e.notes = append(e.notes, "what it had written after its save was moved to "+setAside)
 	}
 	e.files.Reopening(true)
-	defer e.files.Reopening(false)
 	err = e.group.WithRoomForCRIU(func() error {
 		return e.withCRIU(state, func(site criu.Site) error {
 			return e.box.Replace(func(control *os.File) (int, error) {
-				return site.Restore(ctx, outside, e.streams.descriptors(control), func() error {
+				return site.Restore(e.ctx, outside, e.streams.descriptors(control), func() error {
+					e.files.Reopening(false)
 					_, err := e.files.Resume(files.Marking{Save: e.Save.ID, CheckOnly: true}) // now that it has its locks again
 					return err
 				})
 			})
 		})
 	})
-	if err != nil && state.Failure() != nil {
-		return damaged(err)
-	}
 	e.last, e.lastID = state, e.Save.ID
 	return err
 }

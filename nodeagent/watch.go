@@ -16,7 +16,8 @@ import (
 
 const (
 	// stopGrace is the time between SIGTERM and SIGKILL.
-	stopGrace = 10 * time.Second
+	stopGrace        = 10 * time.Second
+	handlerSetWithin = 30 * time.Second
 	// Memory is sampled often while a job is young, so short jobs get a figure too.
 	firstSample, lastSample = 50 * time.Millisecond, time.Second
 )
@@ -94,14 +95,21 @@ func (w *watcher) keepTime() time.Duration {
 	if left <= 0 {
 		w.stop(job.Outcome{State: job.Timeout, ExitCode: job.ExitTimeout, Reason: fmt.Sprintf("it ran for its limit of %v; ask for more with --time", w.Time+w.Spent)})
 	}
-	if warning.Signal == 0 || w.warned {
+	if warning.Signal == 0 {
 		return left
 	}
 	orders, leaves := w.runner.departure.current()
-	// A program needs a moment to set its handler.
-	if w.evicting = orders.Left != 0 && leaves <= warning.Lead+farewellTime && w.ran() > lastSample; w.evicting || left <= warning.Lead && w.ran() > lastSample {
-		w.warned = true
-		w.group.Warn(w.box.PID(), unix.Signal(warning.Signal))
+	evicting := orders.Left != 0 && leaves <= warning.Lead+farewellTime
+	// Each heartbeat moves the deadline a little. If it has really moved, the job must be warned again.
+	if w.evicting && (orders.Left == 0 || leaves > warning.Lead+link.Lease) {
+		w.evicting, w.warned = false, false
+	}
+	if w.warned {
+		return left
+	}
+	// A program that has only just started may not have set its handler yet.
+	if (evicting || left <= warning.Lead) && w.group.Warn(w.box.PID(), unix.Signal(warning.Signal), w.ran() > handlerSetWithin) {
+		w.warned, w.evicting = true, evicting
 	}
 	return left - warning.Lead
 }
@@ -121,7 +129,7 @@ func (w *watcher) stopAs(outcome job.Outcome) {
 		w.force = time.After(orders.Patience(left) - farewellTime)
 	case warning.Signal != 0:
 		if !w.warned {
-			w.group.Warn(w.box.PID(), unix.Signal(warning.Signal))
+			w.group.Warn(w.box.PID(), unix.Signal(warning.Signal), true)
 		}
 		w.force = time.After(orders.Patience(left) - farewellTime)
 	default:

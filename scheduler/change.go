@@ -7,7 +7,7 @@ import (
 	"nightgrid/internal/quantity"
 )
 
-// Change is one step of the queue. Exactly one field is set, besides Reason.
+// Change is one step of the queue. Exactly one field is set, besides Afresh and Reason.
 // The cbor field numbers in this package are on disk: never reuse one.
 type Change struct {
 	// Add brings in a new job, or one from the history that is to be retried.
@@ -27,6 +27,7 @@ type Change struct {
 	// Recall starts a snapshot, with what the queue knows besides its jobs.
 	Recall *Past  `cbor:"11,keyasint,omitempty"`
 	Saved  *Saved `cbor:"13,keyasint,omitempty"`
+	Afresh bool   `cbor:"14,keyasint,omitempty"` // goes with a Retry that drops saves
 	// Reason goes with a Cancel or a Hold that no person asked for.
 	Reason string `cbor:"12,keyasint,omitempty"`
 }

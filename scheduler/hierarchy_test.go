@@ -51,5 +51,5 @@ func TestAJobOfManyNodesGivesUpItsRoomForOneThatComesFree(t *testing.T) {
 	s.submit(job.Spec{Room: "a", Time: 9 * time.Hour}, "")
 	s.expect(t) // room a is kept for it
 	s.finish("b1", job.Completed)
-	s.expect(t, "3.0.1@b1", "4.0.1@a2")
+	s.expect(t, "3.0.1@b1", "4.0.1@a1")
 }

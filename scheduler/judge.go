@@ -31,7 +31,7 @@ func (p *Planner) Judge(attempt job.Attempt, outcome job.Outcome, now time.Time)
 	case task.Moving && outcome.State == job.Cancelled:
 		end.again("a faster node could finish it sooner")
 	case outcome.State == job.OutOfMemory && spec.Memory == 0 && !isDivided(spec):
-		if end.Needs = min(2*task.Memory, p.largestMemory(spec)); end.Needs > task.Memory {
+		if end.Needs = min(2*task.Memory, p.largestMemory(spec, task.Slept().Save)); end.Needs > task.Memory {
 			end.Sleep = task.Sleep
 			end.again(fmt.Sprintf("it ran out of memory at %v and gets %v", task.Memory, end.Needs))
 		}
@@ -74,9 +74,9 @@ func (e *End) again(why string) {
 }
 
 // largestMemory is the most that the job could get on any node that takes work.
-func (p *Planner) largestMemory(spec *job.Spec) (largest quantity.Bytes) {
+func (p *Planner) largestMemory(spec *job.Spec, save *job.Save) (largest quantity.Bytes) {
 	for _, h := range p.hosts {
-		if h.Memory > largest && h.refusal(spec) == "" {
+		if h.Memory > largest && h.refusal(spec) == "" && (save == nil || h.Processor.Runs(save.Processor)) {
 			largest = h.Memory
 		}
 	}

@@ -60,7 +60,10 @@ func profileOf(spec *job.Spec) (p profile) {
 	if spec.Divisible {
 		words = append(words, "")
 	}
-	p.shape = digest(words, true, int64(spec.Memory), int64(spec.Scratch), int64(spec.IO), int64(spec.Priority), int64(spec.Estimate))
+	if spec.Sleeps {
+		words = append(words, " ")
+	}
+	p.shape = digest(words, true, int64(spec.Warning.Lead), int64(spec.Memory), int64(spec.Scratch), int64(spec.IO), int64(spec.Priority), int64(spec.Estimate))
 	return p
 }
 
@@ -84,14 +87,14 @@ type entry struct {
 }
 
 type laneKey struct {
-	uid      uint32
-	shape    uint64
-	array    job.ID // it has lanes of its own, because of its limit
-	step     int
-	needs    quantity.Bytes
-	outlasts time.Duration
-	shuns    job.NodeName
-	wakeful  bool
+	uid             uint32
+	shape           uint64
+	array           job.ID // it has lanes of its own, because of its limit
+	step            int
+	needs           quantity.Bytes
+	outlasts        time.Duration
+	shuns           job.NodeName
+	asleep, wakeful bool
 }
 
 // first is the task to start next.
@@ -132,7 +135,7 @@ func (j *Job) laneKey(number int) laneKey {
 			key.shuns = task.Node
 		}
 		if key.wakeful = task.Slept().Wakeful; task.Slept().Save != nil {
-			key.array, key.step = j.ID, number // no other is like it
+			key.array, key.step, key.asleep = j.ID, number, true // no other is like it
 		}
 	}
 	return key

@@ -21,6 +21,7 @@ type round struct {
 	thorough     bool
 	// effort and reservations are what is left for looking ahead.
 	effort, reservations int
+	heldHosts            int
 	revisit              float64
 }
 
@@ -66,9 +67,17 @@ type offer struct {
 	sure                bool
 }
 
-func (o offer) beats(other offer) bool {
-	// The emptiest, so that jobs share a node's caches and network only when they must.
-	return o.host != nil && (other.host == nil || o.cost < other.cost || o.cost == other.cost && o.host.free.CPUs > other.host.free.CPUs)
+func (r *round) beats(o, other offer) bool {
+	return o.host != nil && (other.host == nil || o.cost < other.cost || o.cost == other.cost && r.prefers(o.host, other.host))
+}
+
+// prefers the emptier host, so that jobs share a node's caches and network only when they must.
+// If all will be full anyway it prefers the fuller, which leaves the other to a wider task.
+func (r *round) prefers(h, other *host) bool {
+	if r.demand > r.free {
+		return h.free.CPUs < other.free.CPUs
+	}
+	return h.free.CPUs > other.free.CPUs
 }
 
 // serve starts a lane's first task, or books one for later. It is false if
@@ -151,10 +160,10 @@ func (r *round) bestOf(hosts []*host, w *want, best offer) offer {
 		if h.free.CPUs < w.spec.CPUs {
 			continue
 		}
-		if rival := best.host; bySpeed && rival != nil && best.cost == best.finish && (h.Speed < rival.Speed || h.Speed == rival.Speed && h.free.CPUs <= rival.free.CPUs) {
+		if rival := best.host; bySpeed && rival != nil && best.cost == best.finish && (h.Speed < rival.Speed || h.Speed == rival.Speed && !r.prefers(h, rival)) {
 			continue
 		}
-		if o, _ := r.offerOn(h, w); o.beats(best) {
+		if o, _ := r.offerOn(h, w); r.beats(o, best) {
 			best = o
 		}
 	}

@@ -135,7 +135,7 @@ func (q *Queue) Apply(change Change, now time.Time) {
 	case change.Retry != nil:
 		q.alter(change.Retry.Job, now, func(j *Job) {
 			j.Ready = seconds(now)
-			q.retry(j, *change.Retry)
+			q.retry(j, *change.Retry, change.Afresh)
 		})
 	case change.Hold != 0, change.Release != 0:
 		q.alter(change.Hold+change.Release, now, func(j *Job) {
@@ -298,16 +298,22 @@ func (q *Queue) cancel(j *Job, ref job.Ref, reason string, now time.Time) {
 	}
 }
 
-func (q *Queue) retry(j *Job, ref job.Ref) {
+func (q *Queue) retry(j *Job, ref job.Ref, afresh bool) {
 	for _, number := range j.numbers(ref) {
-		if retryable(j.stateOf(number)) {
-			q.update(j, number, job.Outcome{State: job.Pending}, func(task *Task) {
-				if task.Crashes < maxTaskCrashes { // what a lost attempt appended is still to be taken back
-					task.Retried = task.Attempts
-				}
-				task.Outlasts, task.Failures, task.Crashes, task.Shuns = 0, 0, 0, false
-			})
+		ended := retryable(j.stateOf(number))
+		if !ended && !j.Tasks[number].isRousable(afresh) {
+			continue
 		}
+		q.update(j, number, job.Outcome{State: job.Pending}, func(task *Task) {
+			sleep := task.Slept()
+			if ended && task.Crashes < maxTaskCrashes && sleep.Save == nil { // or else what a lost attempt appended is still to be taken back
+				task.Retried = task.Attempts
+			}
+			task.Outlasts, task.Failures, task.Crashes, task.Shuns, task.Sleep = 0, 0, 0, false, nil
+			if sleep.Save != nil && !afresh {
+				task.Sleep = &Sleep{Save: sleep.Save, Spent: sleep.Spent, At: sleep.At, PowerBack: sleep.PowerBack}
+			}
+		})
 	}
 	if ref.Task == nil && j.Cancelled {
 		j.Cancelled, j.Reason = false, ""

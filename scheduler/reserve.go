@@ -112,6 +112,10 @@ func (r *round) reserve(c *claim, w *want) {
 		r.reserveRoom(w, never())
 		return
 	}
+	// Each host that is being emptied has idle CPUs.
+	if r.heldHosts > len(r.hosts)/heldPart && !w.overdue {
+		return
+	}
 	hosts := r.hosts
 	if !r.thorough && c.reservedIn == r.rounds-1 {
 		if hosts = nil; c.reserved != nil {
@@ -138,7 +142,7 @@ func (r *round) reserve(c *claim, w *want) {
 			c.reserved.hold = best
 		}
 	default:
-		c.reserved.hold = best
+		c.reserved.hold, r.heldHosts = best, r.heldHosts+1
 	}
 }
 

@@ -12,6 +12,8 @@ import (
 const (
 	// A task stops counting on sleep after this many mornings or wakes in a row have failed.
 	maxFailedSaves, maxFailedWakes = 2, 2
+	// precious is more work than is ever thrown away unasked or unremarked.
+	precious = time.Hour
 	// A program that asks to run again this often in a row, each time within hasty, never will get anywhere.
 	maxHasty, hasty = 100, 5 * time.Second
 )
@@ -28,9 +30,9 @@ type Sleep struct {
 	Wakeful     bool `cbor:"5,keyasint,omitempty"`
 	FailedSaves int  `cbor:"6,keyasint,omitempty"`
 	FailedWakes int  `cbor:"7,keyasint,omitempty"`
-	// LostPower is true if the head has, with the task running on from the save.
-	LostPower bool `cbor:"8,keyasint,omitempty"`
-	Hasty     int  `cbor:"9,keyasint,omitempty"`
+	// PowerBack is when the head came up after a power cut, with the task running on from the save.
+	PowerBack time.Time `cbor:"8,keyasint,omitzero"`
+	Hasty     int       `cbor:"9,keyasint,omitempty"`
 	// Afresh is why it has last had to start from the beginning, for its owner to read at its end.
 	Afresh string `cbor:"10,keyasint,omitempty"`
 }
@@ -55,6 +57,21 @@ func (t *Task) Began() int { return t.Attempts - int(t.Woken) }
 // IsAsleep is true of a task that waits to carry on.
 func (t *Task) IsAsleep() bool { return t != nil && t.State == job.Pending && t.Slept().Save != nil }
 
+// isRousable is true of a task that waits, and for which a retry changes something.
+func (t *Task) isRousable(afresh bool) bool {
+	return t != nil && t.State == job.Pending && (t.Slept().Wakeful || afresh && t.IsAsleep())
+}
+
+// Rousable counts the waiting tasks that a retry would let sleep again, or start afresh.
+func (j *Job) Rousable(ref job.Ref, afresh bool) (count int) {
+	for _, number := range j.numbers(ref) {
+		if j.Tasks[number].isRousable(afresh) {
+			count++
+		}
+	}
+	return count
+}
+
 // Committed is the change that follows a current attempt's save.
 func (q *Queue) Committed(attempt job.Attempt, save *job.Save, now time.Time) Change {
 	task := q.jobs[attempt.Job].Tasks[attempt.Task]
@@ -69,10 +86,10 @@ func (q *Queue) Troubled(attempt job.Attempt, trouble job.Trouble) Change {
 	return Change{Saved: &Saved{attempt, sleep}}
 }
 
-// LostPower is the change for an attempt under which the head has.
-func (q *Queue) LostPower(attempt job.Attempt) Change {
+// PowerBack is the change for an attempt under which the head has lost power.
+func (q *Queue) PowerBack(attempt job.Attempt, now time.Time) Change {
 	sleep := q.jobs[attempt.Job].Tasks[attempt.Task].Slept()
-	sleep.LostPower = true
+	sleep.PowerBack = now
 	return Change{Saved: &Saved{attempt, sleep}}
 }
 
@@ -97,14 +114,18 @@ func (p *Past) learnSaveRate(room job.RoomName, save *job.Save) {
 func (e *End) judgeInterruption(task *Task, spec *job.Spec) {
 	outcome, sleep := e.Outcome, task.Slept()
 	e.again(outcome.Reason)
-	if outcome.Late {
+	passedOver := spec.Sleeps && outcome.EvictedAfter > precious && sleep.At.Before(task.Started) && sleep.Trouble.Reason == ""
+	if outcome.Late || passedOver {
 		sleep.Trouble = job.Trouble{Reason: "its save could not be finished before the room was needed"}
 	}
 	switch {
 	case outcome.State == job.Sleeping && sleep.Save != nil:
 		e.Outcome.Reason = outcome.Reason
 	case outcome.WakeFailure != 0:
-		if sleep.FailedWakes++; outcome.WakeFailure == job.Untrue || sleep.FailedWakes >= maxFailedWakes {
+		if sleep.FailedWakes++; outcome.WakeFailure != job.Untrue && sleep.FailedWakes >= maxFailedWakes && sleep.Spent > precious {
+			e.Outcome.State = job.Held
+			e.Outcome.Reason = fmt.Sprintf("%s; mend that and run `nightgrid retry %d`, or add --afresh to do without its saved state", outcome.Reason, e.Attempt.Job)
+		} else if outcome.WakeFailure == job.Untrue || sleep.FailedWakes >= maxFailedWakes {
 			e.Outcome.Reason = "it starts afresh because " + outcome.Reason
 			sleep = Sleep{Wakeful: outcome.WakeFailure != job.Untrue, Afresh: outcome.Reason}
 		}
@@ -117,7 +138,7 @@ func (e *End) judgeInterruption(task *Task, spec *job.Spec) {
 		// A window that is no longer would only throw the work away again.
 		e.Outlasts = span((outcome.EvictedAfter + time.Minute).Seconds() * min(1, task.Grant.Speed))
 	}
-	if sleep != (Sleep{}) {
+	if sleep.Trouble = (job.Trouble{}); sleep != (Sleep{}) {
 		e.Sleep = &sleep
 	}
 }

@@ -166,3 +166,37 @@ func TestASaveThatCannotEndInTimeLeavesTheLinkToTheOthers(t *testing.T) {
 		t.Errorf("it orders %+v, want only task 2", orders)
 	}
 }
+
+func TestNightsOfWorkAreHeldWhenTheyCannotBeWoken(t *testing.T) {
+	for _, afresh := range []bool{false, true} {
+		s := newSite(Policy{}, node("a", 1, 1))
+		j := s.submit(job.Spec{Sleeps: true}, "")
+		s.decide()
+		s.pass(12 * time.Hour)
+		s.sleep("a", job.Save{})
+		for s.decide(); j.State() == job.Running; s.decide() {
+			s.end(s.Running("a")[0], job.Outcome{State: job.Lost, WakeFailure: job.Unrestored})
+		}
+		held := j.State()
+		s.do(Change{Retry: &job.Ref{Job: 1}, Afresh: afresh})
+		if task := j.Tasks[0]; held != job.Held || task.IsAsleep() == afresh || task.Retried != 0 {
+			t.Errorf("it was %s, and after a retry with afresh %v it is %+v", held, afresh, task)
+		}
+	}
+}
+
+func TestAJobThatIsNeverSavedStopsLosingNightsUntilARetry(t *testing.T) {
+	nights := nightly("a", 1)
+	nights.Windows[2].End = nights.Windows[2].Start.Add(12 * time.Hour)
+	s := newSite(Policy{}, nights)
+	s.submit(job.Spec{Sleeps: true, Time: 20 * time.Hour}, "")
+	for range 2 {
+		s.decide()
+		s.pass(12 * time.Hour)
+		s.end(s.Running("a")[0], job.Outcome{State: job.Lost, EvictedAfter: 12 * time.Hour})
+		s.pass(12 * time.Hour)
+	}
+	s.expect(t)
+	s.do(Change{Retry: &job.Ref{Job: 1}})
+	s.expect(t, "1.0.3@a")
+}

@@ -57,3 +57,6 @@ const (
 	worthAContest = 0.5 // for a room, or a host that other users may get first
 	worthAMove    = 0.9
 )
+
+// heldPart is one in how many hosts may be held for blocked tasks, besides the first.
+const heldPart = 8

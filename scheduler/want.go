@@ -41,10 +41,10 @@ func (r *round) want(j *Job, number int) *want {
 	w.save, w.spent, w.lasts = sleep.Save, sleep.Spent.Seconds(), task.MustFit(w.spec).Seconds()
 	w.run, w.sure = r.queue.past.predict(w.spec, w.kind)
 	if w.limit = never(); w.spec.Time > 0 {
-		w.limit = max(1, w.spec.Time.Seconds()-w.spent)
+		w.limit = max(0.001, w.spec.Time.Seconds()-w.spent)
 	}
 	if w.interruptible = isInterruptible(w.spec) && !sleep.Wakeful; w.interruptible {
-		w.lasts = max(w.lasts, min(w.spec.Time.Seconds(), r.worthStarting(w)))
+		w.lasts = max(w.lasts, min(w.spec.Time.Seconds(), w.limit, r.worthStarting(w)))
 	}
 	if w.save != nil {
 		// What has overrun tends to go on.
@@ -56,7 +56,7 @@ func (r *round) want(j *Job, number int) *want {
 			w.shuns = task.Node
 		}
 		if task.Needs > 0 {
-			w.needs = max(w.needs, min(task.Needs, r.largestMemory(w.spec)))
+			w.needs = max(w.needs, min(task.Needs, r.largestMemory(w.spec, w.save)))
 		}
 	}
 	if r.can(IOAwareness) {

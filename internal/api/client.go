@@ -12,6 +12,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -188,8 +189,8 @@ func (c *Client) Cancel(ctx context.Context, ref job.Ref) (Detail, error) {
 }
 
 // Retry runs the tasks again that ended without completing.
-func (c *Client) Retry(ctx context.Context, ref job.Ref) (Retried, error) {
-	return post[Retried](ctx, c, jobPath(ref)+"/retry", None{})
+func (c *Client) Retry(ctx context.Context, ref job.Ref, afresh bool) (Retried, error) {
+	return post[Retried](ctx, c, jobPath(ref)+"/retry?afresh="+strconv.FormatBool(afresh), None{})
 }
 
 // Input passes on a piece of a job's standard input. It waits while the job is

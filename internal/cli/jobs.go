@@ -190,16 +190,19 @@ func cancelCommand() *cobra.Command {
 }
 
 func retryCommand() *cobra.Command {
-	return Command("retry ID...", "Run again the tasks that did not complete", func(cmd *cobra.Command, args []string) error {
+	var afresh bool
+	cmd := Command("retry ID...", "Run again the tasks that did not complete", func(cmd *cobra.Command, args []string) error {
 		client := connect(cmd)
 		return forEachJob(cmd, args, func(ref job.Ref) error {
-			retried, err := client.Retry(cmd.Context(), ref)
+			retried, err := client.Retry(cmd.Context(), ref, afresh)
 			if err == nil {
 				Say(cmd, "job %v: tasks queued again: %d", ref, retried.Tasks)
 			}
 			return err
 		})
 	})
+	cmd.Flags().BoolVar(&afresh, "afresh", false, "delete their saved states, also of sleeping tasks, and start from the beginning")
+	return cmd
 }
 
 // describeTask names a workflow's task as its file does, too.

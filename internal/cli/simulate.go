@@ -52,7 +52,7 @@ func simulateCommand() *cobra.Command {
 	Option(cmd, &o.Error, number(1, 1000), "error", "make each estimate wrong by a `factor` of up to this")
 	Option(cmd, &o.Load, number(0.01, 100), "load", "let the jobs arrive this many `times` as fast")
 	Option(cmd, &o.Memory, quantity.ParseBytes, "job-memory", "the `size` that a job has to save for each of its CPUs (default 1G)")
-	flags.BoolVar(&o.FullQueue, "full-queue", false, "submit jobs as fast as they are needed, and stop when they run out")
+	flags.BoolVar(&o.FullQueue, "full-queue", false, "submit jobs as fast as they are needed, and measure utilisation until they run out")
 	flags.BoolVar(&o.singleNode, "single-node", false, "take only the jobs that fit one node")
 	flags.IntVar(&o.seed, "seed", 0, "the `number` from which faults, errors and the sample are drawn")
 	flags.BoolVar(&o.history, "history", false, "in place of a file, take the head's finished jobs and its nodes")

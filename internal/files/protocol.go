@@ -122,9 +122,10 @@ type Marking struct {
 
 // Held is a file that a job has open or mapped.
 type Held struct {
-	_    struct{} `cbor:",toarray"`
-	Path string
-	Use  Use
+	_     struct{} `cbor:",toarray"`
+	Path  string
+	Inode uint64 // its number
+	Use   Use
 }
 
 // Use is what a job needs of a Held file.

@@ -113,8 +113,9 @@ func (h *Head) record(tx *journal.Tx, end scheduler.End, outcome job.Outcome) {
 	tx.After(func() {
 		h.streams.fence(attempt)
 		h.cutOutput(uid, attempt.Job, attempt.Task, task)
+		h.tidySaves(refOf(attempt))
 		h.metrics.ended(outcome.State)
-		if end.Outcome.State != job.Pending && !end.Crashed {
+		if end.Outcome.State != job.Pending && !end.Crashed && task.Slept().Save == nil {
 			h.forgetFiles(uid, attempt)
 		}
 	})
@@ -135,7 +136,6 @@ func (h *Head) changed(tx *journal.Tx, j *scheduler.Job) {
 		if over && spec.Stdin {
 			h.warn("delete a job's input", h.spool.Job(spec.Owner.UID, id).DeleteInput())
 		}
-		h.tidySaves(id)
 		h.watchers.notify(id)
 	})
 }
@@ -156,11 +156,12 @@ func (h *Head) requeue(tx *journal.Tx, node job.NodeName, why string) {
 func (h *Head) cancel(tx *journal.Tx, ref job.Ref) {
 	j := tx.Queue.Job(ref.Job)
 	for number, task := range j.Tasks {
-		if task.State == job.Pending && (ref.Task == nil || *ref.Task == number) {
+		if (task.State == job.Pending || task.State == job.Held) && (ref.Task == nil || *ref.Task == number) {
 			tx.After(func() { h.forgetFiles(j.Spec.Owner.UID, job.Attempt{Job: ref.Job, Task: number}) })
 		}
 	}
 	tx.DoQueue(scheduler.Change{Cancel: &ref})
+	tx.After(func() { h.tidySaves(ref) })
 	for number, task := range j.Tasks {
 		if task.Stopping && (ref.Task == nil || *ref.Task == number) {
 			h.stopAttempt(tx, task)
@@ -197,7 +198,7 @@ func (h *Head) resume(lostPower bool) error {
 			// Their leases ran out while the machine restarted, or they are told at hello.
 			for _, node := range tx.Queue.BusyNodes() {
 				for _, attempt := range tx.Queue.Running(node) {
-					tx.DoQueue(tx.Queue.LostPower(attempt))
+					tx.DoQueue(tx.Queue.PowerBack(attempt, tx.Now))
 				}
 				h.requeue(tx, node, "the head lost power, and with it maybe the job's last writes")
 			}

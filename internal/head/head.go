@@ -191,7 +191,7 @@ func (h *Head) openState(ctx context.Context) error {
 		return err
 	}
 	for _, id := range h.saves.Jobs() {
-		h.tidySaves(id)
+		h.tidySaves(job.Ref{Job: id})
 	}
 	return dir.markRunning()
 }

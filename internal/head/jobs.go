@@ -168,13 +168,13 @@ func (h *Head) cancelJob(who caller, ref job.Ref) (detail api.Detail, err error)
 	return detail, err
 }
 
-func (h *Head) retryJob(who caller, ref job.Ref) (retried api.Retried, err error) {
+func (h *Head) retryJob(who caller, ref job.Ref, afresh bool) (retried api.Retried, err error) {
 	err = h.journal.Update(func(tx *journal.Tx) error {
 		j, err := h.find(tx.State, who, ref)
 		if err != nil {
 			return err
 		}
-		switch retried.Tasks = j.Retryable(ref); {
+		switch retried.Tasks = j.Retryable(ref) + j.Rousable(ref, afresh); {
 		case retried.Tasks == 0:
 			return badRequest(fmt.Errorf("job %v is %s, with nothing to retry; to run it again, submit it again", ref, j.StateOf(ref)))
 		case j.Spec.Stdin && j.State().Final():
@@ -187,8 +187,11 @@ func (h *Head) retryJob(who caller, ref job.Ref) (retried api.Retried, err error
 		if tx.Queue.Job(j.ID) == nil {
 			tx.DoQueue(scheduler.Change{Add: &revived})
 		}
-		tx.DoQueue(scheduler.Change{Retry: &ref})
-		tx.After(func() { h.attached.remove(ref.Job) })
+		tx.DoQueue(scheduler.Change{Retry: &ref, Afresh: afresh})
+		tx.After(func() {
+			h.attached.remove(ref.Job)
+			h.tidySaves(ref)
+		})
 		h.changed(tx, tx.Queue.Job(j.ID))
 		return nil
 	})

@@ -163,6 +163,7 @@ func (h *Head) changeNode(text string, action api.NodeAction, change api.NodeCha
 		case action == api.Drain:
 			machine.Drained = true
 			tx.Do(journal.Change{Put: &machine})
+			h.orderSaves(tx)
 		case action == api.Resume:
 			machine.Drained, machine.Faulty = false, false
 			tx.DoQueue(scheduler.Change{Pardon: machine.Name})

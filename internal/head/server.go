@@ -113,7 +113,9 @@ func (h *Head) routes() http.Handler {
 			return h.getJob(r.Context(), who, ref, flag(r, "wait"))
 		}),
 		"POST /v1/jobs/{job}/cancel": onJob(func(_ *http.Request, who caller, ref job.Ref) (api.Detail, error) { return h.cancelJob(who, ref) }),
-		"POST /v1/jobs/{job}/retry":  onJob(func(_ *http.Request, who caller, ref job.Ref) (api.Retried, error) { return h.retryJob(who, ref) }),
+		"POST /v1/jobs/{job}/retry": onJob(func(r *http.Request, who caller, ref job.Ref) (api.Retried, error) {
+			return h.retryJob(who, ref, flag(r, "afresh"))
+		}),
 		"POST /v1/jobs/{job}/hold": onJob(func(_ *http.Request, who caller, ref job.Ref) (api.None, error) {
 			return api.None{}, h.holdJob(who, ref, true)
 		}),

@@ -59,12 +59,17 @@ func (h *Head) orderSaves(tx *journal.Tx) {
 			tx.After(func() {
 				h.roster.send(order.Node, link.FromHead{Save: []link.SaveOrder{{Attempt: order.Attempt, Final: order.Final}}})
 			})
+		} else if task := tx.Queue.Job(order.Attempt.Job).Tasks[order.Attempt.Task]; task.Slept().Trouble.Reason != noCRIU {
+			tx.DoQueue(tx.Queue.Troubled(order.Attempt, job.Trouble{Reason: noCRIU}))
 		}
 	}
 }
 
+const noCRIU = "the head does not have CRIU yet, as `nightgrid doctor` explains"
+
 func (h *Head) serveSaves(ctx context.Context, p *peer, stream net.Conn, uid uint32, attempt job.Attempt) {
 	stored, buffer := h.saves.Task(uid, attempt.Job, attempt.Task), make([]byte, link.MaxBlock+maxOpen)
+	defer h.tidySaves(refOf(attempt)) // a block may have come after the attempt's end
 	for {
 		request, data, err := wire.ReceiveInto[link.SaveRequest](stream, buffer)
 		if err != nil || ctx.Err() != nil {
@@ -76,8 +81,7 @@ func (h *Head) serveSaves(ctx context.Context, p *peer, stream net.Conn, uid uin
 			request.Pack.Save.Attempt = attempt.Number // no attempt can spoil the save that it woke from
 			data, err = nil, stored.Put(request.Pack, request.Offset, data)
 		case link.Get:
-			data = buffer[:max(0, min(request.Size, link.MaxBlock))]
-			err = stored.Get(request.Pack, request.Offset, data)
+			data, err = stored.Get(request.Pack, request.Offset, buffer[:max(0, min(request.Size, link.MaxBlock))])
 		default:
 			data, err = nil, h.concludeSave(p, stored, attempt, request)
 		}
@@ -99,7 +103,7 @@ func (h *Head) concludeSave(p *peer, stored saves.Task, attempt job.Attempt, req
 		}
 	} else {
 		// First, since on a full disk the journal may need the room.
-		h.pruneSaves(attempt.Job, func(task int, pack job.Pack) bool { return task == attempt.Task && pack.Save == request.Pack.Save })
+		h.pruneSaves(refOf(attempt), request.Pack.Save)
 	}
 	return h.journal.Update(func(tx *journal.Tx) error {
 		if p.check(tx.State) != nil || !tx.Queue.Current(p.name, attempt) {
@@ -113,31 +117,33 @@ func (h *Head) concludeSave(p *peer, stored saves.Task, attempt job.Attempt, req
 		if last, ordered := h.saveOrders[attempt]; ordered {
 			h.saveOrders[attempt] = saveOrder{at: last.at, ended: true}
 		}
-		h.changed(tx, tx.Queue.Job(attempt.Job))
+		tx.After(func() { h.tidySaves(refOf(attempt)) })
 		h.orderSaves(tx)
 		return nil
 	})
 }
 
-// tidySaves deletes what a job no longer needs, without holding up the journal.
-func (h *Head) tidySaves(id job.ID) {
-	if h.saves.Has(id) && h.ctx.Err() == nil {
-		h.tasks.Go(func() { h.pruneSaves(id, func(int, job.Pack) bool { return false }) })
+func refOf(attempt job.Attempt) job.Ref { return job.Ref{Job: attempt.Job, Task: &attempt.Task} }
+
+// tidySaves deletes what a job or a task no longer needs, without holding up the journal.
+func (h *Head) tidySaves(ref job.Ref) {
+	if h.saves.Has(ref.Job) && h.ctx.Err() == nil {
+		h.tasks.Go(func() { h.pruneSaves(ref, job.SaveID{}) })
 	}
 }
 
 // pruneSaves keeps each task's save, and any later one that its attempt is writing and has not given up.
-func (h *Head) pruneSaves(id job.ID, givenUp func(task int, pack job.Pack) bool) {
-	h.warn("delete saved states", h.saves.Prune(id, func(number int, pack job.Pack) (needed bool) {
+func (h *Head) pruneSaves(ref job.Ref, givenUp job.SaveID) {
+	h.warn("delete saved states", h.saves.Prune(ref, func(number int, pack job.Pack) (needed bool) {
 		h.journal.View(func(state *journal.State) {
-			j := state.Queue.Job(id)
+			j := state.Queue.Job(ref.Job)
 			if j == nil {
 				return
 			}
 			task := j.Task(number)
 			save := task.Slept().Save
 			writing := task.State == job.Running && pack.Save.Attempt == task.Attempts && (save == nil || save.ID.Compare(pack.Save) < 0)
-			needed = save != nil && slices.Contains(save.Packs, pack) || writing && !givenUp(number, pack)
+			needed = save != nil && slices.Contains(save.Packs, pack) || writing && pack.Save != givenUp
 		})
 		return needed
 	}))

@@ -114,7 +114,7 @@ func (h *Head) prepareStream(ctx context.Context, p *peer, open link.Open) (serv
 		return nil, errAttemptOver
 	case open.Purpose == link.Files:
 		view := h.settings().site.AttemptView(spec, open.Attempt)
-		view.Retried, view.Woken, view.LostPower = task.Retried, int(task.Woken), task.Slept().LostPower
+		view.Retried, view.Woken, view.PowerBack = task.Retried, int(task.Woken), task.Slept().PowerBack
 		helper, err := h.files.Open(spec.Owner, view)
 		return h.relay(ctx, p, helper, err)
 	case open.Purpose == link.Output:

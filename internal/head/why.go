@@ -35,9 +35,9 @@ func (p *planner) whyWaiting(j *scheduler.Job, number int) string {
 	unfit := scheduler.Feasible(&needs, nodes, now)
 	switch {
 	case task.IsAsleep() && !slices.ContainsFunc(kinds.known(), func(n scheduler.Node) bool { return n.Processor.Runs(task.Sleep.Save.Processor) }):
-		return fmt.Sprintf("no node's CPU can run its saved state; to start it afresh, cancel it and run `nightgrid retry %d`", j.ID)
+		return fmt.Sprintf("no node's CPU can run its saved state; to do without that, run `nightgrid retry --afresh %d`", j.ID)
 	case (needs.Time > spec.Time || task.Slept().Wakeful) && scheduler.Feasible(&needs, kinds.known(), now) != nil:
-		return "it cannot sleep, and needs longer than any room is free; cancel it, and split it into shorter jobs"
+		return fmt.Sprintf("it cannot sleep, and needs longer than any room is free; mend the cause and run `nightgrid retry %d`, or split it into shorter jobs", j.ID)
 	case len(nodes) == 0 && len(p.schedules) > 0:
 		return "no node is ready; see `nightgrid rooms` for when the rooms are free"
 	case len(nodes) == 0:

@@ -8,6 +8,8 @@ package saves
 import (
 	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -29,8 +31,8 @@ type Store struct {
 	quota  func() quantity.Bytes
 	quotas disk.Quotas
 
-	mu     sync.Mutex // held while a pack grows or goes
-	owners sync.Map   // job.ID to uid, for the jobs that have a directory
+	growing, pruning sync.Mutex
+	owners           sync.Map // job.ID to uid, for the jobs that have a directory
 }
 
 // Open keeps the states beneath dir, which users must not be able to enter.
@@ -94,8 +96,8 @@ var errFull = errors.New("the head's disk is full; free some space there")
 
 func (t Task) grow(pack job.Pack, size int64) (_ *os.File, err error) {
 	s := t.store
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.growing.Lock()
+	defer s.growing.Unlock()
 	s.owners.Store(t.id, t.uid)
 	var file *os.File
 	if err = os.MkdirAll(t.dir, 0o700); err == nil {
@@ -125,17 +127,18 @@ func (t Task) grow(pack job.Pack, size int64) (_ *os.File, err error) {
 	return file, nil
 }
 
-// Get fills block from a pack.
-func (t Task) Get(pack job.Pack, offset int64, block []byte) error {
+// Get reads a block into buffer. What is missing is left out, for the node's checksum to find.
+func (t Task) Get(pack job.Pack, offset int64, buffer []byte) ([]byte, error) {
 	file, err := os.Open(t.path(pack))
+	n := 0
 	if err == nil {
 		defer file.Close()
-		_, err = file.ReadAt(block, offset)
+		n, err = file.ReadAt(buffer, offset)
 	}
-	if err != nil {
-		return errors.New("part of it is missing from the head's disk")
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, io.EOF) {
+		err = nil
 	}
-	return nil
+	return buffer[:n], err
 }
 
 // Sync puts packs, and the way to them, on disk.
@@ -163,18 +166,24 @@ func (s *Store) Has(id job.ID) bool {
 	return found
 }
 
-// Prune deletes the packs of a job that are not needed.
-func (s *Store) Prune(id job.ID, needed func(task int, pack job.Pack) bool) (err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	owner, _ := s.owners.Load(id)
+// Prune deletes the packs of a job, or of the one task that ref names, that are not needed.
+func (s *Store) Prune(ref job.Ref, needed func(task int, pack job.Pack) bool) (err error) {
+	s.pruning.Lock()
+	defer s.pruning.Unlock()
+	owner, _ := s.owners.Load(ref.Job)
 	uid, found := owner.(uint32)
 	if !found {
 		return nil
 	}
-	jobDir := filepath.Dir(s.Task(uid, id, 0).dir)
-	for _, number := range numbered(jobDir) {
-		dir := s.Task(uid, id, number).dir
+	jobDir := filepath.Dir(s.Task(uid, ref.Job, 0).dir)
+	var numbers []int
+	if ref.Task != nil {
+		numbers = []int{*ref.Task}
+	} else {
+		numbers = numbered(jobDir)
+	}
+	for _, number := range numbers {
+		dir := s.Task(uid, ref.Job, number).dir
 		entries, _ := os.ReadDir(dir)
 		for _, entry := range entries {
 			save, _ := job.ParseSaveID(entry.Name())
@@ -182,10 +191,11 @@ func (s *Store) Prune(id job.ID, needed func(task int, pack job.Pack) bool) (err
 				err = errors.Join(err, s.quotas.Remove(s.userDir(uid), filepath.Join(dir, entry.Name())))
 			}
 		}
-		_ = os.Remove(dir) // if it is empty
-	}
-	if os.Remove(jobDir) == nil {
-		s.owners.Delete(id)
+		s.growing.Lock()
+		if os.Remove(dir) == nil && os.Remove(jobDir) == nil { // if they are empty
+			s.owners.Delete(ref.Job)
+		}
+		s.growing.Unlock()
 	}
 	return err
 }

@@ -30,12 +30,10 @@ func (g *Group) processes(init int) []int {
 func (g *Group) Terminate(init int) bool { return signal(g.processes(init), unix.SIGTERM) }
 
 // Warn signals the processes that have a handler, so that a shell around the
-// program lives to pass its exit code on. If none has, it signals them all.
-func (g *Group) Warn(init int, warning unix.Signal) {
+// program lives to pass its exit code on. If none has, it may signal them all.
+func (g *Group) Warn(init int, warning unix.Signal, orAll bool) bool {
 	all := g.processes(init)
-	if !signal(slices.DeleteFunc(slices.Clone(all), func(pid int) bool { return !catches(pid, warning) }), warning) {
-		signal(all, warning)
-	}
+	return signal(slices.DeleteFunc(slices.Clone(all), func(pid int) bool { return !catches(pid, warning) }), warning) || orAll && signal(all, warning)
 }
 
 func signal(pids []int, with unix.Signal) bool {

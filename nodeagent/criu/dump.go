@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"math"
 	"os"
 	"path"
@@ -41,7 +42,7 @@ func (d *driver) dump() error {
 	for i, pipe := range d.Dump.Pipes {
 		outside.Descriptors[1+i] = fmt.Sprintf("pipe:[%d]", pipe)
 	}
-	held, known := map[string]files.Use{}, map[string]bool{}
+	held, known := map[string]files.Held{}, map[string]bool{}
 	for _, u := range uses {
 		key := fmt.Sprintf("file[%x:%x]", u.Mnt_id, u.Ino)
 		switch device := unix.Mkdev(u.Dev_major, u.Dev_minor); {
@@ -57,9 +58,7 @@ func (d *driver) dump() error {
 			return fmt.Errorf("%s: %w", u.path, err)
 		}
 	}
-	for name, use := range held {
-		d.dumped.Held = append(d.dumped.Held, files.Held{Path: name, Use: use})
-	}
+	d.dumped.Held = slices.Collect(maps.Values(held))
 	external := []string{strings.Replace(outside.Descriptors[0], "socket:", "unix", 1)}
 	for i, dir := range outside.Mounts {
 		external = append(external, fmt.Sprintf("mnt[%s]:%d", dir, i))
@@ -69,7 +68,8 @@ func (d *driver) dump() error {
 	}
 	return d.run((*gocriu.Criu).Dump, &rpc.CriuOpts{
 		Pid: new(int32(d.Init)), LeaveRunning: new(true), FreezeCgroup: &d.Group, Timeout: new(uint32(seizePatience)),
-		External: external, GhostLimit: new(uint32(math.MaxUint32)),
+		External: external, LinkRemap: new(true), // as for a semaphore in /dev/shm
+		GhostLimit: new(uint32(math.MaxUint32)),
 	})
 }
 
@@ -83,20 +83,21 @@ func (d *driver) PostDump() error {
 }
 
 // hold notes one of the head's files, and sends the head what was written to it through a mapping.
-func (u use) hold(held map[string]files.Use) error {
+func (u use) hold(held map[string]files.Held) error {
 	if u.Nlink == 0 || strings.HasSuffix(u.path, deleted) {
-		return nil // CRIU copies it
+		// CRIU copies a file that has no name at all.
+		if err := unix.Statx(unix.AT_FDCWD, u.link, unix.AT_STATX_FORCE_SYNC, unix.STATX_NLINK, &u.Statx_t); err != nil || u.Nlink == 0 {
+			return err
+		}
+		return errors.New("it holds the file under a name that is gone")
 	}
-	if u.Mode&unix.S_IFMT != unix.S_IFREG {
-		held[u.path] = files.Inside
-		return nil
+	how := files.Using
+	if earlier, known := held[u.path]; u.Mode&unix.S_IFMT != unix.S_IFREG {
+		how = files.Inside
+	} else if u.flags&(unix.O_ACCMODE|unix.O_APPEND) == unix.O_WRONLY|unix.O_APPEND && (!known || earlier.Use == files.Appending) {
+		how = files.Appending
 	}
-	if earlier, known := held[u.path]; u.flags&(unix.O_ACCMODE|unix.O_APPEND) == unix.O_WRONLY|unix.O_APPEND && (!known || earlier == files.Appending) {
-		held[u.path] = files.Appending
-	} else {
-		held[u.path] = files.Using
-	}
-	if u.fd >= 0 || u.flags&unix.O_ACCMODE == unix.O_RDONLY {
+	if held[u.path] = (files.Held{Path: u.path, Inode: u.Ino, Use: how}); u.fd >= 0 || u.flags&unix.O_ACCMODE == unix.O_RDONLY {
 		return nil
 	}
 	file, err := os.Open(u.link)

@@ -80,7 +80,13 @@ func (d *driver) copyModel() error {
 // versionOf gives the image's file if that is unchanged, since other jobs share
 // its pages and programs look at its name. Or else it gives the state's copy.
 func (d *driver) versionOf(kept Kept) (*os.File, error) {
-	if file, err := os.OpenFile(fmt.Sprintf("/proc/%d/root%s", d.Init, kept.Path), os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOFOLLOW, 0); err == nil {
+	root, err := unix.Open(fmt.Sprintf("/proc/%d/root", d.Init), unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(root)
+	if fd, err := unix.Openat2(root, kept.Path, &unix.OpenHow{Flags: unix.O_NONBLOCK | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_SYMLINKS}); err == nil {
+		file := os.NewFile(uintptr(fd), kept.Path)
 		if name, _ := nameOfCopy(kept.Path, file); name == kept.Name {
 			return file, nil
 		}

@@ -39,6 +39,9 @@ func (d *directory) child(ctx context.Context, name string, out *fuse.EntryOut) 
 }
 
 func (d *directory) Create(ctx context.Context, name string, _, mode uint32, out *fuse.EntryOut) (*fs.Inode, fs.FileHandle, uint32, syscall.Errno) {
+	if d.state.sealed {
+		return nil, nil, 0, syscall.EROFS
+	}
 	d.state.writing.Lock()
 	defer d.state.writing.Unlock()
 	d.state.files[name] = &file{Pack: job.Pack{Save: d.state.id, Kept: strings.HasPrefix(name, KeptPrefix)}, Mode: mode & 0o7777}
@@ -63,7 +66,10 @@ func (e *entry) Getattr(_ context.Context, _ fs.FileHandle, out *fuse.AttrOut) s
 }
 
 // Open keeps a job's memory out of the page cache, for which there may be no room. Kept files are mapped.
-func (e *entry) Open(context.Context, uint32) (fs.FileHandle, uint32, syscall.Errno) {
+func (e *entry) Open(_ context.Context, flags uint32) (fs.FileHandle, uint32, syscall.Errno) {
+	if e.state.sealed && flags&syscall.O_ACCMODE != syscall.O_RDONLY {
+		return nil, 0, syscall.EROFS
+	}
 	if e.file.Pack.Kept {
 		return nil, fuse.FOPEN_KEEP_CACHE, 0
 	}

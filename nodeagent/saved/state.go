@@ -9,7 +9,6 @@ package saved
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"hash/crc32"
 	"maps"
 	"slices"
@@ -37,7 +36,8 @@ const (
 // KeptPrefix starts the names of the files that a task's saves share.
 const KeptPrefix = "kept-"
 
-var errDamaged = errors.New("a checksum is wrong")
+// ErrDamaged is a block that is missing or not as it was written.
+var ErrDamaged = errors.New("its saved state is damaged")
 
 // manifest has Notes for whoever has made the save.
 type manifest struct {
@@ -64,6 +64,7 @@ func (f *file) size() int64 {
 type State struct {
 	remote *Remote
 	id     job.SaveID
+	sealed bool // a job may hold its files, and must not change them
 	blocks *lru.Cache[*job.Block, func() ([]byte, error)]
 
 	writing sync.Mutex // guards files, and is held while a block waits for a lane
@@ -96,9 +97,9 @@ func Open(remote *Remote, save *job.Save) (s *State, notes []byte, err error) {
 	}
 	m, err := wire.Unmarshal[manifest](encoded)
 	if err != nil || m.Format != format {
-		return nil, nil, errors.New("it is from a later release")
+		return nil, nil, errors.New("its saved state is from a later release than this node's")
 	}
-	s.files = m.Files
+	s.files, s.sealed = m.Files, true
 	return s, m.Notes, nil
 }
 
@@ -218,7 +219,7 @@ func (s *State) read(f *file, dest []byte, offset int64) ([]byte, error) {
 		plain, err := wanted()
 		skip := int64(len(plain)) - (f.Blocks[at].End - offset)
 		if err != nil || skip < 0 {
-			return nil, s.fail(cmp.Or(err, errDamaged))
+			return nil, s.fail(cmp.Or(err, ErrDamaged))
 		}
 		n := copy(rest, plain[skip:])
 		rest, offset = rest[n:], offset+int64(n)
@@ -234,10 +235,10 @@ func (s *State) fetch(pack job.Pack, block *job.Block) func() ([]byte, error) {
 	get := sync.OnceValues(func() ([]byte, error) {
 		packed, err := s.remote.call(link.SaveRequest{Op: link.Get, Pack: pack, Offset: block.Offset, Size: block.Size}, nil)
 		if err != nil || sum(packed) != block.Sum {
-			return nil, cmp.Or(err, errDamaged)
+			return nil, cmp.Or(err, ErrDamaged)
 		}
 		if size, err := s2.DecodedLen(packed); err != nil || size > blockSize {
-			return nil, fmt.Errorf("a block cannot be read: %w", cmp.Or(err, s2.ErrTooLarge))
+			return nil, ErrDamaged
 		}
 		return s2.Decode(nil, packed)
 	})

@@ -46,7 +46,11 @@ func nights(t testing.TB, work *workload.Workload, site string, options Options)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return run(t, work, options)
+	result, err := Run(t.Context(), work, options)
+	if err != nil || result.Unfinished > 0 && options.Without == 0 {
+		t.Fatalf("Run(%+v) = %+v, %v", options, result, err)
+	}
+	return result
 }
 
 func BenchmarkNights(b *testing.B) {

@@ -1,6 +1,7 @@
 package simulator
 
 import (
+	"cmp"
 	"time"
 
 	"nightgrid/internal/job"
@@ -47,7 +48,7 @@ func (s *simulation) count(j *scheduler.Job, a *attempt) {
 	for _, share := range a.Parts(spec) {
 		s.named[share.Node].busy += float64(share.CPUs) * (s.now - a.began).Seconds()
 	}
-	if !task.State.Final() {
+	if s.full.settle(taskOf(a), spec.CPUs, a.from+a.saved, task.State.Final()); !task.State.Final() {
 		s.sums.ThrownAway += (a.work() - a.saved) * float64(spec.CPUs)
 		return
 	}
@@ -72,18 +73,26 @@ func (s *simulation) count(j *scheduler.Job, a *attempt) {
 func (s *simulation) result() Result {
 	r, done := s.sums, float64(max(1, s.done))
 	r.Policy, r.Tasks, r.Unfinished = s.Policy, s.done, s.all-s.done-s.sums.Refused
-	if r.RefusedWork /= max(s.offered, 1e-9); s.hasRunOut() {
-		r.Unfinished = 0 // they are what kept the queue full
-	}
+	r.RefusedWork /= max(s.offered, 1e-9)
 	r.Slowdown, r.MeanWait, r.MeanResponse = r.Slowdown/done, r.MeanWait/done, r.MeanResponse/done
-	var capacity, sum, squares float64
+	var sum, squares float64
+	account := cmp.Or(s.full, &fullQueue{capacity: s.capacity(), useful: s.useful, thrownAway: r.ThrownAway})
 	for _, n := range s.nodes {
-		if n.account(s.now); n.up > 0 {
-			capacity, sum, squares = capacity+n.up*n.Speed, sum+n.busy/n.up, squares+n.busy*n.busy/(n.up*n.up)
+		if n.up > 0 {
+			sum, squares = sum+n.busy/n.up, squares+n.busy*n.busy/(n.up*n.up)
 		}
 	}
-	if squares > 0 {
-		r.Utilisation, r.ThrownAway, r.Balance = s.useful/capacity, r.ThrownAway/capacity, sum*sum/(squares*float64(len(s.nodes)))
+	if r.ThrownAway = 0; squares > 0 && account.capacity > 0 {
+		r.Utilisation, r.ThrownAway, r.Balance = account.useful/account.capacity, account.thrownAway/account.capacity, sum*sum/(squares*float64(len(s.nodes)))
 	}
 	return r
+}
+
+// capacity is the reference CPU seconds that the nodes have been up for.
+func (s *simulation) capacity() (capacity float64) {
+	for _, n := range s.nodes {
+		n.account(s.now)
+		capacity += n.up * n.Speed
+	}
+	return capacity
 }

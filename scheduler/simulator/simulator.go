@@ -30,7 +30,7 @@ type Options struct {
 	Error float64
 	// Load divides the times between submissions.
 	Load float64
-	// FullQueue keeps the queue full whatever the log's times, and stops when the log runs out.
+	// FullQueue keeps the queue full whatever the log's times. Utilisation is then of the time until the log runs out.
 	FullQueue bool
 	// Memory is what a job holds for each of its CPUs. Zero is 1 GiB.
 	Memory quantity.Bytes
@@ -65,6 +65,7 @@ type simulation struct {
 	changed   bool // some node has come or gone
 	everyNode []scheduler.Node
 	noise     *rand.Rand
+	full      *fullQueue
 	link      headLink
 	// progress is the reference seconds that each task has in its save.
 	progress map[job.Attempt]float64
@@ -101,7 +102,7 @@ func Run(ctx context.Context, work *workload.Workload, options Options) (Result,
 	} else {
 		s.submitFrom(0)
 	}
-	for rounds := 0; len(s.events.heap) > 0 && s.done+s.sums.Refused < s.all && !s.isStuck() && !s.hasRunOut(); rounds++ {
+	for rounds := 0; len(s.events.heap) > 0 && s.done+s.sums.Refused < s.all && !s.isStuck(); rounds++ {
 		if s.now = s.events.heap[0].at; s.now > workload.MaxSpan {
 			return Result{}, fmt.Errorf("the work takes more than %d years; give it more or faster --machines", workload.MaxSpan/(365*24*time.Hour))
 		}
@@ -124,24 +125,11 @@ func (s *simulation) step() {
 		s.changed = false
 		s.resurvey()
 	}
-	if s.FullQueue {
+	if s.FullQueue && s.full == nil {
 		s.fillQueue()
 	}
 	s.decide()
 }
-
-// fillQueue keeps twice as many tasks waiting as there are CPUs, besides those that run.
-func (s *simulation) fillQueue() {
-	cpus := 0
-	for _, n := range s.nodes {
-		cpus += n.CPUs
-	}
-	for ; s.submitted < len(s.work.Jobs) && s.queued-s.done < 3*cpus; s.submitted++ {
-		s.submit(&s.work.Jobs[s.submitted])
-	}
-}
-
-func (s *simulation) hasRunOut() bool { return s.FullQueue && s.submitted == len(s.work.Jobs) }
 
 // isStuck is true once lessons and failures have gone on for months with no
 // other event: what is left never fits between them.

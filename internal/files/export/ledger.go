@@ -197,9 +197,3 @@ func (l *ledger) cut(inode files.Inode, size int64) (err error) {
 	}
 	return err
 }
-
-// shares reports whether others have appended between the attempt's own appends.
-func (l *ledger) shares(inode files.Inode) bool {
-	e := l.current[inode]
-	return e != nil && e.End-e.Start != e.Bytes
-}

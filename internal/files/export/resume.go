@@ -5,6 +5,7 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -21,7 +22,7 @@ func (e untrueError) Error() string { return string(e) }
 type undoing struct {
 	*session
 	held, created []*noted
-	isNew         map[files.Inode]bool
+	born          map[files.Inode]*noted // the first fact of each created file
 	tails         map[files.Inode]*noted
 	asides        []string
 }
@@ -35,7 +36,7 @@ func (s *session) resume(r *files.Request) error {
 		return err
 	}
 	defer flock(s.ledger.appends, unix.LOCK_UN) //nolint:errcheck // closing unlocks too
-	u := &undoing{session: s, isNew: map[files.Inode]bool{}, tails: map[files.Inode]*noted{}}
+	u := &undoing{session: s, born: map[files.Inode]*noted{}, tails: map[files.Inode]*noted{}}
 	err := u.read(r.Mark.Save)
 	if err == nil {
 		err = u.check()
@@ -52,8 +53,11 @@ func (s *session) resume(r *files.Request) error {
 	if err := errors.Join(s.syncAll(false), s.forgetRecords(func(save job.SaveID) bool { return save != r.Mark.Save })); err != nil {
 		return err
 	}
+	if err := s.beginRecord(r.Mark.Save, u.held); err != nil {
+		return err
+	}
 	s.reply.Text = someOf(u.asides)
-	return s.beginRecord(r.Mark.Save, u.held)
+	return nil
 }
 
 // read joins the save's record to those of later saves that were never finished.
@@ -73,7 +77,11 @@ func (u *undoing) read(from job.SaveID) error {
 			case n.Kind == spoilt: // the record ends here, whichever file it was
 				return untrueError("it had overwritten, moved or deleted " + n.path + " since the save")
 			case n.Kind == created:
-				u.created, u.isNew[n.Inode] = append(u.created, n), true
+				if u.created = append(u.created, n); u.born[n.Inode] == nil {
+					u.born[n.Inode] = n
+				} else if earlier != nil {
+					earlier.path = n.path
+				}
 			case n.Kind != grown && n.Kind != appended:
 				if save == from {
 					u.held = append(u.held, n)
@@ -111,19 +119,30 @@ func (u *undoing) check() error {
 		attr := u.attrOf(n.path)
 		intact := attr != nil && attr.Inode == n.Inode
 		switch {
-		case u.isNew[n.Inode] && (!intact || n.Kind == grown):
+		case !intact && u.born[n.Inode] != nil: // it has been deleted again
+			delete(u.tails, n.Inode)
 		case !intact || int64(attr.Size) < n.Start:
 			return changed(n)
 		case n.End-n.Start != n.Bytes:
 			return untrueError("others have written to " + n.path + " between its own writes")
-		case u.view.LostPower && !u.ledger.shares(n.Inode):
-			// The record may lag behind the file or run ahead of it, and nobody else has ever appended there.
-			n.End = int64(attr.Size)
+		case int64(attr.Size) == n.Start && modified(attr) == n.Was: // an earlier try has cut it
+			n.End = n.Start
+		case time.Unix(0, modified(attr)).Before(u.view.PowerBack) && (n.Kind == grown || int64(attr.Size) <= n.End):
+			n.End = int64(attr.Size) // the record and the file reached the disk at different times
 		case int64(attr.Size) != n.End || modified(attr) != n.Now:
 			return changed(n)
 		}
 	}
 	return nil
+}
+
+// isNew is true of a directory that the job has made, and of a file in which all is the job's too.
+func (u *undoing) isNew(attr *files.Attr) bool {
+	born, size := u.born[attr.Inode], int64(attr.Size)
+	if tail := u.tails[attr.Inode]; tail != nil {
+		size = tail.Start
+	}
+	return born != nil && (isDir(attr) || size == born.Start)
 }
 
 // isSame allows for a private copy that was made of the head's file.
@@ -133,7 +152,7 @@ func (u *undoing) isSame(n *noted, attr *files.Attr) bool {
 
 func (u *undoing) undo() error {
 	for _, n := range u.sortedTails() {
-		if u.isNew[n.Inode] || n.End == n.Start {
+		if n.End == n.Start || u.isNew(&files.Attr{Inode: n.Inode}) {
 			continue
 		}
 		at, err := u.find(n.path)
@@ -141,15 +160,28 @@ func (u *undoing) undo() error {
 			err = u.keepAside(u.cutTail(at, n.Inode, n.Start, n.End, u.lostAttempt()))
 		}
 		if err != nil {
-			return untrueError("what it had added to " + n.path + " since the save cannot be taken back")
+			return unlessPassing(err, "what it had added to "+n.path+" since the save cannot be taken back")
 		}
+		_ = at.at(func(dir int, name string) error { // only its owner can
+			return unix.UtimesNanoAt(dir, name, []unix.Timespec{timeOrKeep(nil), unix.NsecToTimespec(n.Was)}, unix.AT_SYMLINK_NOFOLLOW)
+		})
 	}
 	for _, n := range u.created {
-		if at, err := u.find(n.path); err == nil && u.setAsideNew(at) != nil {
-			return untrueError("it had made " + n.path + " since the save, which cannot be taken back")
+		if at, err := u.find(n.path); err == nil {
+			if err := u.setAsideNew(at); err != nil {
+				return unlessPassing(err, "it had made "+n.path+" since the save, which cannot be taken back")
+			}
 		}
 	}
 	return nil
+}
+
+// unlessPassing keeps a state from being thrown away for a fault that can be mended.
+func unlessPassing(err error, why string) error {
+	if slices.Contains([]unix.Errno{unix.ENOSPC, unix.EDQUOT, unix.EIO, unix.EMFILE, unix.ENOMEM}, unix.Errno(errno(err))) {
+		return err
+	}
+	return untrueError(why)
 }
 
 func (u *undoing) lostAttempt() int { return u.view.Attempt.Number - 1 }
@@ -163,7 +195,7 @@ func (u *undoing) keepAside(aside place, err error) error {
 
 // setAsideNew leaves a new directory where it is if others have put something into it.
 func (u *undoing) setAsideNew(at place) error {
-	if attr, err := at.stat(); err != nil || !u.isNew[attr.Inode] {
+	if attr, err := at.stat(); err != nil || !u.isNew(attr) {
 		return nil //nolint:nilerr // it has since been moved or deleted
 	}
 	if u.isAllNew(at) {
@@ -177,15 +209,15 @@ func (u *undoing) setAsideNew(at place) error {
 	}
 	attr, _ := at.stat()
 	if attr != nil {
-		delete(u.isNew, attr.Inode)
+		delete(u.born, attr.Inode)
 	}
 	return err
 }
 
 func (u *undoing) isAllNew(at place) bool {
 	attr, err := at.stat()
-	if err != nil || !u.isNew[attr.Inode] || !isDir(attr) {
-		return err == nil && u.isNew[attr.Inode]
+	if err != nil || !u.isNew(attr) || !isDir(attr) {
+		return err == nil && u.isNew(attr)
 	}
 	entries, err := at.list()
 	return err == nil && !slices.ContainsFunc(entries, func(entry files.Entry) bool { return !u.isAllNew(place{at.root, path.Join(at.path, entry.Name)}) })

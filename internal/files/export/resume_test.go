@@ -3,11 +3,13 @@ package export
 import (
 	"fmt"
 	"io/fs"
+	"maps"
 	"net"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sys/unix"
@@ -79,6 +81,9 @@ func (k *task) write(name string, flags uint32, offset int64, data string) {
 
 func (k *task) mark(serial int, held ...files.Held) {
 	k.Helper()
+	for i := range held {
+		held[i].Inode = k.ask(files.Request{Op: files.Stat, Path: held[i].Path}, "").Attr.Inode.Number
+	}
 	if errno := k.ask(files.Request{Op: files.Mark, Mark: &files.Marking{Save: job.SaveID{Attempt: 1, Serial: serial}, Held: held}}, "").Errno(); errno != 0 {
 		k.Fatal(errno)
 	}
@@ -150,10 +155,11 @@ func TestAWakeFindsTheFilesAsAtItsSaveOrLeavesThemAlone(t *testing.T) {
 		k.mark(1, files.Held{Path: k.dir + "/a"}, files.Held{Path: k.dir + "/c", Use: files.Appending})
 		saved := k.tree()
 		for night := range 2 {
-			onlyAdded := true
+			onlyAdded, old := true, maps.Clone(saved)
 			for step := range rapid.IntRange(0, 8).Draw(t, "changes") {
-				if onlyAdded = k.change(t, saved) && onlyAdded; rapid.IntRange(0, 9).Draw(t, "a save that fails") == 0 {
+				if onlyAdded = k.change(t, old) && onlyAdded; rapid.IntRange(0, 9).Draw(t, "a save that fails") == 0 {
 					k.mark(2 + step)
+					maps.Copy(old, k.tree())
 				}
 			}
 			left, why := k.tree(), k.wake()
@@ -193,11 +199,16 @@ func TestWhatOthersMayDoWhileAJobSleeps(t *testing.T) {
 		"replace its input by one of that size": {func(k *task) {
 			k.must(os.Rename(k.dir+"/dir/b", k.dir+"/a"))
 		}, "a has changed"},
-		"cut the head's power before its record is whole": {func(k *task) {
+		"cut the head's power before its lines are on disk": {func(k *task) {
+			k.write("log", unix.O_APPEND, 0, "lost")
+			k.must(os.Truncate(k.dir+"/log", 8))
+			k.view.PowerBack = time.Now().Add(time.Second)
+		}, ""},
+		"append just before the head's power is cut": {func(k *task) {
 			k.write("log", unix.O_APPEND, 0, "lost")
 			add(k, "log")
-			k.view.LostPower = true
-		}, ""},
+			k.view.PowerBack = time.Now().Add(time.Second)
+		}, "log has changed"},
 	} {
 		k := newTask(t, t.TempDir())
 		k.write("log", unix.O_APPEND, 0, "before")
@@ -205,6 +216,21 @@ func TestWhatOthersMayDoWhileAJobSleeps(t *testing.T) {
 		c.day(k)
 		if why := k.wake(); !strings.HasPrefix(why, c.want) || c.want == "" && why != "" {
 			t.Errorf("when others %s, the answer is %q, want %q", name, why, c.want)
+		}
+		k.stream.Close()
+	}
+}
+
+func TestWhatOthersWroteToANewFileStays(t *testing.T) {
+	for _, own := range []string{"", "lost"} {
+		k := newTask(t, t.TempDir())
+		k.mark(1)
+		k.ask(files.Request{Op: files.Open, Path: k.dir + "/results", Handle: 2, Flags: unix.O_WRONLY | unix.O_CREAT | unix.O_APPEND, Mode: 0o600}, "")
+		if k.must(os.WriteFile(k.dir+"/results", []byte("theirs"), 0o600)); own != "" {
+			k.write("results", unix.O_APPEND, 0, own)
+		}
+		if why := k.wake(); why != "" || k.tree()["results"] != "theirs" {
+			t.Errorf("after it has added %q the answer is %q, and the file holds %q", own, why, k.tree()["results"])
 		}
 		k.stream.Close()
 	}

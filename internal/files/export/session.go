@@ -212,12 +212,6 @@ func (s *session) stat(r *files.Request) (attr *files.Attr, err error) {
 		attr, err = stat(file)
 		return err
 	})
-	if gone(err) && r.Inode != (files.Inode{}) {
-		// An fstat comes without its handle, and another machine may have taken the name.
-		if file := s.openByInode(r, true); file != nil {
-			return stat(file.File)
-		}
-	}
 	return attr, err
 }
 
@@ -234,25 +228,34 @@ func (s *session) withTarget(r *files.Request, locate func(string) (place, error
 	if file := s.openByInode(r, r.Path == ""); file != nil {
 		return use(file.File)
 	}
-	at, err := locate(r.Path)
-	var file *os.File
-	if err == nil {
-		file, err = at.open(unix.O_PATH, 0)
+	file, err := s.findTarget(r, locate)
+	if gone(err) && r.Inode != (files.Inode{}) {
+		// fstat, fchmod and O_TRUNC come without their handle, and another machine may have taken the name.
+		if open := s.openByInode(r, true); open != nil {
+			return use(open.File)
+		}
 	}
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	if r.Inode != (files.Inode{}) {
-		attr, err := stat(file)
-		if err != nil {
-			return err
-		}
-		if s.stale(r, attr) {
-			return unix.ESTALE
-		}
-	}
 	return use(file)
+}
+
+func (s *session) findTarget(r *files.Request, locate func(string) (place, error)) (*os.File, error) {
+	at, err := locate(r.Path)
+	if err != nil {
+		return nil, err
+	}
+	file, err := at.open(unix.O_PATH, 0)
+	if err != nil || r.Inode == (files.Inode{}) {
+		return file, err
+	}
+	if attr, err := stat(file); err != nil || s.stale(r, attr) {
+		file.Close()
+		return nil, cmp.Or[error](err, unix.ESTALE)
+	}
+	return file, nil
 }
 
 // stale reports whether another file has taken the name. A private copy is a

@@ -104,9 +104,9 @@ func (s *session) beginRecord(save job.SaveID, held []*noted) error {
 	var content bytes.Buffer
 	for _, file := range held {
 		attr, err := s.stat(&files.Request{Path: file.path})
-		if err != nil {
-			s.reply.Text = file.path + " cannot be found"
-			return err
+		if err != nil || attr.Inode.Number != file.Inode.Number && s.zone(file.path) != private {
+			s.reply.Text = file.path + " has just been replaced or deleted"
+			return unix.ESTALE
 		}
 		content.Write(newFact(file.Kind, file.path, attr).encode())
 	}
@@ -143,7 +143,7 @@ func (s *session) mark(r *files.Request) error {
 	for _, file := range r.Mark.Held {
 		if zone := s.zone(file.Path); zone == shared || zone == private {
 			kind := map[files.Use]factKind{files.Appending: heldToAppend, files.Inside: heldDirectory, files.Using: heldOpen}[file.Use]
-			held = append(held, &noted{fact: fact{Kind: kind}, path: file.Path})
+			held = append(held, &noted{fact: fact{Kind: kind, Inode: files.Inode{Number: file.Inode}}, path: file.Path})
 		}
 	}
 	return errors.Join(s.beginRecord(r.Mark.Save, held), s.forgetRecords(func(save job.SaveID) bool { return save.Compare(r.Mark.Last) < 0 }))

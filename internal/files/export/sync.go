@@ -16,6 +16,9 @@ func (s *session) fsync(r *files.Request) error {
 		if err != nil {
 			return err
 		}
+		if s.tracker != nil {
+			s.syncRecord()
+		}
 		return file.Sync()
 	}
 	at, err := s.find(r.Path)

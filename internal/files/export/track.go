@@ -2,6 +2,7 @@ package export
 
 import (
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -17,6 +18,7 @@ type tracker struct {
 	file    *os.File
 	size    int64
 	facts   int
+	synced  time.Time
 	created map[files.Inode]bool
 	growing map[files.Inode]*noted
 }
@@ -64,13 +66,21 @@ func (s *session) note(n *noted) {
 	t := s.tracker
 	n.offset, t.size = t.size, t.size+int64(len(n.encode()))
 	t.index(n)
-	if s.rewrite(n); s.tracker != nil && n.Kind != created && t.file.Sync() != nil || t.facts > maxFacts {
+	if s.rewrite(n); t.facts > maxFacts {
 		s.giveUpSaves()
+	} else if s.tracker != nil && (n.Kind == appended || !t.created[n.Inode]) {
+		s.syncRecord()
 	}
 }
 
 func (s *session) rewrite(n *noted) {
 	if _, err := s.tracker.file.WriteAt(n.encode(), n.offset); err != nil {
+		s.giveUpSaves()
+	}
+}
+
+func (s *session) syncRecord() {
+	if s.tracker.synced = time.Now(); s.tracker.file.Sync() != nil {
 		s.giveUpSaves()
 	}
 }
@@ -107,11 +117,10 @@ func (s *session) modifyAndTrack(r *files.Request, data []byte) error {
 	case files.Write, files.Allocate, files.SetAttr:
 		return s.growAndTrack(r, data)
 	case files.Open:
-		if old := s.attrOf(r.Path); old != nil {
-			if newName = ""; r.Flags&unix.O_TRUNC != 0 && r.Flags&unix.O_EXCL == 0 && old.Size > 0 {
-				s.spoil(r.Path, old)
-				defer s.shrunk(old.Inode)
-			}
+		if old := s.attrOf(r.Path); old != nil && r.Flags&unix.O_TRUNC != 0 && r.Flags&unix.O_EXCL == 0 {
+			return s.growAndTrack(r, data)
+		} else if old != nil {
+			newName = ""
 		}
 	case files.Link:
 		s.spoil(r.Target, s.attrOf(r.Target))
@@ -138,15 +147,6 @@ func (s *session) noteCreated(name string) {
 	}
 }
 
-// shrunk forgets the appends to a new file that has been cut.
-func (s *session) shrunk(inode files.Inode) {
-	if s.tracker != nil && s.tracker.growing[inode] != nil {
-		n := s.tracker.growing[inode]
-		n.Kind = grown
-		s.rewrite(n)
-	}
-}
-
 func (s *session) growAndTrack(r *files.Request, data []byte) error {
 	look := func() (attr *files.Attr) {
 		_ = s.withTarget(r, s.findToChange, func(file *os.File) (err error) { // the change itself then fails too
@@ -155,13 +155,13 @@ func (s *session) growAndTrack(r *files.Request, data []byte) error {
 		})
 		return attr
 	}
-	if r.Op != files.SetAttr {
+	if r.Op == files.Write || r.Op == files.Allocate {
 		if _, err := s.handle(r); err != nil {
 			return err
 		}
 	}
 	before, appends := look(), r.Op == files.Write && r.Flags&unix.O_APPEND != 0
-	if before == nil || before.Mode&unix.S_IFMT != unix.S_IFREG || s.tracker.created[before.Inode] && !appends && s.tracker.growing[before.Inode] == nil {
+	if before == nil || before.Mode&unix.S_IFMT != unix.S_IFREG {
 		return s.modify(r, data)
 	}
 	n := s.tracker.growing[before.Inode]
@@ -179,7 +179,10 @@ func (s *session) growAndTrack(r *files.Request, data []byte) error {
 			more = int64(len(data)) // others may have appended in between
 		}
 		n.End, n.Bytes, n.Now = int64(after.Size), n.Bytes+more, modified(after)
-		s.rewrite(n)
+		// After a power cut, appends can be told from those of others only as far as the record goes.
+		if s.rewrite(n); appends && s.tracker != nil && time.Since(s.tracker.synced) > time.Second/2 {
+			s.syncRecord()
+		}
 	}
 	return err
 }
@@ -191,6 +194,8 @@ func lowestChange(r *files.Request, attr *files.Attr) int64 {
 		return r.Offset
 	case r.Op == files.SetAttr && r.Set != nil && r.Set.Size != nil:
 		return int64(*r.Set.Size)
+	case r.Op == files.Open:
+		return 0
 	}
 	return int64(attr.Size)
 }

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"nightgrid/internal/files"
 	"nightgrid/internal/job"
@@ -30,8 +31,9 @@ type View struct {
 	Attempt job.Attempt
 	Retried int // attempts up to this one are never rolled back
 	// Woken counts the attempts in a row, up to this one, that have carried on from a save.
-	Woken     int
-	LostPower bool // the head has, since that save
+	Woken int
+	// PowerBack is when the head came up after a power cut since that save, if there was one.
+	PowerBack time.Time
 }
 
 // began is the attempt that started from the beginning.

@@ -98,7 +98,7 @@ func (n *node) Getlk(_ context.Context, f fs.FileHandle, owner uint64, lk *fuse.
 
 func (n *node) Setlk(ctx context.Context, f fs.FileHandle, owner uint64, lk *fuse.FileLock, flags uint32) syscall.Errno {
 	client, request := n.lockRequest(files.SetLock, f, owner, lk, flags)
-	if lk.Typ == syscall.F_UNLCK && !client.locks.holds(request) {
+	if lk.Typ == syscall.F_UNLCK && (!client.locks.holds(request) || client.reopening.Load() && lk.Start == 0 && lk.End == files.LockToEnd) {
 		return 0
 	}
 	writes := n.writes.Load()

@@ -197,6 +197,9 @@ func (n *node) Statfs(_ context.Context, out *fuse.StatfsOut) syscall.Errno {
 }
 
 func (n *node) Readlink(context.Context) ([]byte, syscall.Errno) {
+	if n.mount.client.Load().reopening.Load() {
+		return nil, syscall.ELOOP
+	}
 	reply := n.ask(files.Request{Op: files.Readlink, Path: n.path()})
 	return []byte(reply.Text), reply.Errno()
 }

@@ -41,8 +41,9 @@ func (c *Client) Resume(mark files.Marking) (setAside string, err error) {
 	}
 }
 
-// Reopening lets files be opened for writing, while it is on, that the job had
-// open like that before their modes forbade it.
+// Reopening is on while CRIU opens a job's files again. It is root, so no link is
+// followed. A mode that has since forbidden writing does not count, and closing a
+// file that it has only mapped ends no lock.
 func (c *Client) Reopening(on bool) { c.reopening.Store(on) }
 
 // HeldLock is one of the calls that would take the attempt's locks again.
