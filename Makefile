@@ -49,7 +49,7 @@ quick-test:
 	go build -race -o .tools/programs/race/ ./cmd/nightgrid
 	go test ./internal/layout
 	$(SAY_SUDO)
-	$(call TEST) -race -parallel 8 $$(go list ./... | grep -v -e /qemu-tests -e /internal/layout)
+	$(call TEST) -race -parallel 12 $$(go list ./... | grep -v -e /qemu-tests -e /internal/layout)
 
 vm-test: build
 	@scripts/need $(TEST_NEEDS)

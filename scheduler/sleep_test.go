@@ -12,8 +12,8 @@ import (
 )
 
 // nightly is free for 12 hours from now, again the next day, and then for three days.
-func nightly(name job.NodeName, cpus int) Node {
-	n, at := node(name, cpus, 1), func(hours time.Duration) time.Time { return morning().Add(hours * time.Hour) }
+func nightly(cpus int) Node {
+	n, at := node("a", cpus, 1), func(hours time.Duration) time.Time { return morning().Add(hours * time.Hour) }
 	n.Windows = []Window{{at(0), at(12)}, {at(24), at(36)}, {at(48), at(120)}}
 	return n
 }
@@ -26,7 +26,7 @@ func (s *site) sleep(node job.NodeName, save job.Save) {
 }
 
 func TestASleepingJobGoesFirstWithWhatIsLeftOfItsLimit(t *testing.T) {
-	s := newSite(Policy{}, nightly("a", 1))
+	s := newSite(Policy{}, nightly(1))
 	long := s.submit(job.Spec{Time: 200 * time.Hour, Sleeps: true}, "")
 	s.expect(t, "1.0.1@a")
 	s.pass(12 * time.Hour)
@@ -62,7 +62,7 @@ func TestWhatCannotSleepWaitsForTheWeekend(t *testing.T) {
 		own    bool
 		nights int
 	}{"with a limit": {20 * time.Hour, true, 1}, "with none": {0, true, 1}, "when the head is at fault": {20 * time.Hour, false, 2}} {
-		s := newSite(Policy{}, nightly("a", 1))
+		s := newSite(Policy{}, nightly(1))
 		j, nights := s.submit(job.Spec{Time: c.limit, Sleeps: true}, ""), 0
 		for range 2 {
 			s.decide()
@@ -99,7 +99,7 @@ func TestAStateIsGivenUpWhenItIsUntrueOrHasFailedTwice(t *testing.T) {
 // Saves take as long as predicted or a quarter more, and share the link alike.
 func TestEverySaveEndsBeforeTheMorningWithTheMostValuableFirst(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		s, count := newSite(Policy{SaveEvery: 99 * time.Hour}, nightly("a", 64)), rapid.IntRange(1, 12).Draw(t, "jobs")
+		s, count := newSite(Policy{SaveEvery: 99 * time.Hour}, nightly(64)), rapid.IntRange(1, 12).Draw(t, "jobs")
 		leaves, rate := morning().Add(12*time.Hour), float64(Gigabit)/2/rapid.Float64Range(1, 1.25).Draw(t, "delay")
 		var sleepers []Sleeper
 		left, whole := map[job.ID]float64{}, 0.0
@@ -155,7 +155,7 @@ func (s *site) carry(sleepers []Sleeper, orders []SaveOrder, left map[job.ID]flo
 }
 
 func TestASaveThatCannotEndInTimeLeavesTheLinkToTheOthers(t *testing.T) {
-	s := newSite(Policy{}, nightly("a", 2))
+	s := newSite(Policy{}, nightly(2))
 	s.submit(job.Spec{Sleeps: true}, "1-2")
 	s.decide()
 	s.pass(12*time.Hour - 20*time.Second)
@@ -186,7 +186,7 @@ func TestNightsOfWorkAreHeldWhenTheyCannotBeWoken(t *testing.T) {
 }
 
 func TestAJobThatIsNeverSavedStopsLosingNightsUntilARetry(t *testing.T) {
-	nights := nightly("a", 1)
+	nights := nightly(1)
 	nights.Windows[2].End = nights.Windows[2].Start.Add(12 * time.Hour)
 	s := newSite(Policy{}, nights)
 	s.submit(job.Spec{Sleeps: true, Time: 20 * time.Hour}, "")

@@ -72,7 +72,7 @@ func (k *task) ask(r files.Request, data string) files.Reply {
 }
 
 func (k *task) write(name string, flags uint32, offset int64, data string) {
-	r := files.Request{Op: files.Open, Path: k.dir + "/" + name, Handle: 1, Flags: unix.O_WRONLY | unix.O_CREAT | flags, Mode: 0o600}
+	r := files.Request{Op: files.Open, Path: k.dir + "/" + name, Handle: files.Handle(100 + k.serial), Flags: unix.O_WRONLY | unix.O_CREAT | flags, Mode: 0o600}
 	if k.ask(r, "").Errno() == 0 {
 		r.Op, r.Offset = files.Write, offset
 		k.ask(r, data)
