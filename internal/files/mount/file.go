@@ -50,7 +50,7 @@ func (n *node) Open(ctx context.Context, flags uint32) (fs.FileHandle, uint32, s
 			r.opened.release()
 		}
 		reply := n.open(h)
-		if reply.Errno() == syscall.ESTALE && h.flags == syscall.O_RDONLY && !retrying {
+		if reply.Errno() == syscall.ESTALE && h.flags == syscall.O_RDONLY { // even if retrying: that may be left from a walk which ended elsewhere
 			n.mount.expectRetry(ctx)
 		}
 		if attr = reply.Attr; reply.Errno() != 0 {
