@@ -47,7 +47,7 @@ func (q *Queue) Obstacle(j *Job, number int, policy Policy) string {
 	var awaited []string
 	switch {
 	case j.OnHold && j.Reason != "":
-		return fmt.Sprintf("it was put on hold because %s; if it is not the cause, run `nightgrid release %d`", j.Reason, j.ID)
+		return fmt.Sprintf("it was put on hold because %s; check that, then run `nightgrid release %d`", j.Reason, j.ID)
 	case j.OnHold:
 		return fmt.Sprintf("it is on hold until `nightgrid release %d`", j.ID)
 	case len(j.Awaits) > 0:

@@ -17,7 +17,7 @@ func main() {
 		part = export.RunHelper
 	}
 	if part == nil {
-		os.Exit(cli.Execute(context.Background(), cli.Root(serveCommand(), agentCommand(), kitCommand(), demoCommand())))
+		os.Exit(cli.Execute(context.Background(), cli.Root(serveCommand(), agentCommand(), kitCommand(), demoCommand(), cli.HeadCommand(restoreCommand()))))
 	}
 	if err := part(); err != nil {
 		fmt.Fprintf(os.Stderr, "%s: %v\n", os.Args[0], err)

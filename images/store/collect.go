@@ -41,13 +41,24 @@ func (s *Store) Collect(now time.Time, jobs func() (map[job.Digest]Need, error))
 	}
 	s.mu.Lock()
 	s.drop(func(_ string, u *upload) bool { return now.Sub(u.active) > maxIdle })
-	litter := s.litter
-	s.litter = false
+	litter := s.litter && s.copiers == 0
+	s.litter = s.litter && !litter
 	s.mu.Unlock()
 	if !litter {
 		return nil
 	}
 	return s.sweep()
+}
+
+// Keep spares every chunk until release, so that the directory can be copied: its catalogue first.
+func (s *Store) Keep() (release func()) {
+	count := func(change int) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.copiers += change
+	}
+	count(1)
+	return func() { count(-1) }
 }
 
 func prune(builds, retired []Build, needs map[job.Digest]Need, now time.Time) (kept []Build) {

@@ -69,6 +69,7 @@ type Store struct {
 	builds  []Build // replaced, never changed
 	uploads map[string]*upload
 	litter  bool // some chunk may be unused
+	copiers int
 }
 
 // Open keeps the store in dir, which users must not be able to enter.

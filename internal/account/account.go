@@ -72,16 +72,48 @@ const (
 type Directory struct {
 	mu     sync.Mutex
 	owners map[string]job.Owner
+	named  map[string]Credentials
 	since  time.Time
+}
+
+// lock forgets what is too old.
+func (d *Directory) lock() {
+	if d.mu.Lock(); time.Since(d.since) > rememberFor {
+		d.owners, d.named, d.since = map[string]job.Owner{}, map[string]Credentials{}, time.Now()
+	}
+}
+
+// Named gives the ids that a user would have after logging in.
+func (d *Directory) Named(ctx context.Context, name string) (who Credentials, found bool, err error) {
+	d.lock()
+	who, found = d.named[name]
+	if d.mu.Unlock(); found {
+		return who, true, nil
+	}
+	accounts, err := getent(ctx, "passwd", name)
+	if err != nil || len(accounts) == 0 || len(accounts[0]) != 7 {
+		return who, false, err
+	}
+	groups, err := query(ctx, "initgroups", accounts[0][0])
+	var ids []uint32
+	for _, field := range append(accounts[0][2:4:4], strings.Fields(strings.TrimPrefix(groups, accounts[0][0]))...) {
+		id, wrong := strconv.ParseUint(field, 10, 32)
+		ids, err = append(ids, uint32(id)), errors.Join(err, wrong)
+	}
+	if err != nil {
+		return who, false, err
+	}
+	who = Credentials{UID: ids[0], GID: ids[1], Groups: ids[1:]}
+	d.lock()
+	defer d.mu.Unlock()
+	d.named[name] = who
+	return who, true, nil
 }
 
 // Owner describes the account for a job's sandbox.
 func (d *Directory) Owner(ctx context.Context, who Credentials) (job.Owner, error) {
 	key := fmt.Sprint(who)
-	d.mu.Lock()
-	if time.Since(d.since) > rememberFor {
-		d.owners, d.since = map[string]job.Owner{}, time.Now()
-	}
+	d.lock()
 	owner, known := d.owners[key]
 	d.mu.Unlock()
 	if known {
@@ -154,24 +186,29 @@ func GroupID(ctx context.Context, name string) (uint32, error) {
 	return uint32(gid), err
 }
 
-// getent asks the name service, which a static program cannot do by itself.
-// It leaves out unknown keys, and any password's hash.
-func getent(ctx context.Context, database string, keys ...string) (entries [][]string, err error) {
+// query asks the name service, which a static program cannot do by itself. It leaves out unknown keys.
+func query(ctx context.Context, database string, keys ...string) (string, error) {
 	if len(keys) == 0 {
-		return nil, nil
+		return "", nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, lookUpPatience)
 	defer cancel()
 	output, err := exec.CommandContext(ctx, "getent", append([]string{"--", database}, keys...)...).Output()
 	const notFound = 2
 	if exit, ok := errors.AsType[*exec.ExitError](err); err != nil && (!ok || exit.ExitCode() != notFound) {
-		return nil, fmt.Errorf("look up %s %s: %w; check the head's name service", database, keys[0], err)
+		return "", fmt.Errorf("look up %s %s: %w; check the head's name service", database, keys[0], err)
 	}
-	for line := range strings.Lines(string(output)) {
+	return string(output), nil
+}
+
+// getent leaves out any password's hash.
+func getent(ctx context.Context, database string, keys ...string) (entries [][]string, err error) {
+	output, err := query(ctx, database, keys...)
+	for line := range strings.Lines(output) {
 		if fields := strings.Split(strings.TrimSuffix(line, "\n"), ":"); len(fields) >= 3 {
 			fields[1] = "x"
 			entries = append(entries, fields)
 		}
 	}
-	return entries, nil
+	return entries, err
 }

@@ -9,13 +9,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/url"
 	"strconv"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"nightgrid/internal/job"
 )
@@ -29,43 +26,13 @@ const (
 // Client calls one head.
 type Client struct {
 	// Away is told when a call starts to wait for a head that has gone.
-	Away  func()
-	state string
-	http  http.Client
-}
-
-// NewClient calls the head that has that state directory.
-func NewClient(state string) *Client {
-	return &Client{Away: func() {}, state: state, http: http.Client{Transport: &http.Transport{
-		DisableCompression: true,
-		DialContext: func(ctx context.Context, _, _ string) (conn net.Conn, err error) {
-			err = WithSocket(state, func(path string) error {
-				conn, err = new(net.Dialer).DialContext(ctx, "unix", path)
-				return err
-			})
-			if err != nil {
-				return nil, &dialError{err}
-			}
-			return conn, nil
-		},
-	}}}
+	Away   func()
+	bearer string
+	http   http.Client
 }
 
 // Close ends the idle connections.
 func (c *Client) Close() { c.http.CloseIdleConnections() }
-
-// WithSocket lends use a name for the head's socket that fits a socket address,
-// however long the state directory's own name is.
-func WithSocket(state string, use func(path string) error) error {
-	dir, err := unix.Open(state, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(dir)
-	return use(fmt.Sprintf("/proc/self/fd/%d/%s", dir, SocketName))
-}
-
-type dialError struct{ error }
 
 // cutOffError is a reply that ended early.
 type cutOffError struct{ error }
@@ -73,7 +40,7 @@ type cutOffError struct{ error }
 // exchange makes a request until read has had a whole reply. A head that was
 // never reached is an error at once; one that went away is waited for, since
 // the request may have taken effect.
-func (c *Client) exchange(ctx context.Context, method string, path func() string, body []byte, read func(io.Reader) error) error {
+func (c *Client) exchange(ctx context.Context, method string, path func() string, body []byte, read func(*http.Response) error) error {
 	var lost time.Time
 	for reached := false; ; {
 		answered, err := c.once(ctx, method, path(), body, read)
@@ -82,10 +49,8 @@ func (c *Client) exchange(ctx context.Context, method string, path func() string
 		switch {
 		case err != nil && ctx.Err() != nil:
 			return context.Cause(ctx)
-		case undialled && !reached && errors.Is(dial.error, unix.EACCES):
-			return fmt.Errorf("you may not enter the head's state directory %s; have it and its parents made searchable", c.state)
 		case undialled && !reached:
-			return fmt.Errorf("no head runs in %s; start one with `nightgrid serve`, or name its directory with --state", c.state)
+			return dial.error
 		case !undialled && !cutOff:
 			return err
 		case !reached || answered:
@@ -98,10 +63,13 @@ func (c *Client) exchange(ctx context.Context, method string, path func() string
 	}
 }
 
-func (c *Client) once(ctx context.Context, method, path string, body []byte, read func(io.Reader) error) (answered bool, err error) {
+func (c *Client) once(ctx context.Context, method, path string, body []byte, read func(*http.Response) error) (answered bool, err error) {
 	request, err := http.NewRequestWithContext(ctx, method, "http://head/v1"+path, bytes.NewReader(body))
 	if err != nil {
 		return false, err
+	}
+	if c.bearer != "" {
+		request.Header.Set("Authorization", "Bearer "+c.bearer)
 	}
 	response, err := c.http.Do(request)
 	if err != nil {
@@ -113,7 +81,7 @@ func (c *Client) once(ctx context.Context, method, path string, body []byte, rea
 	defer response.Body.Close()
 	switch response.StatusCode {
 	case http.StatusOK:
-		return true, read(response.Body)
+		return true, read(response)
 	case http.StatusServiceUnavailable:
 		return false, &cutOffError{errors.New(response.Status)}
 	}
@@ -126,8 +94,8 @@ func send[Reply any](ctx context.Context, c *Client, method, path string, body [
 	if len(body) > MaxRequest {
 		return reply, fmt.Errorf("the command and its environment are larger than %d MiB; put long lists in a file", MaxRequest>>20)
 	}
-	err = c.exchange(ctx, method, func() string { return path }, body, func(r io.Reader) error {
-		encoded, err := io.ReadAll(r)
+	err = c.exchange(ctx, method, func() string { return path }, body, func(r *http.Response) error {
+		encoded, err := io.ReadAll(r.Body)
 		if err != nil {
 			return &cutOffError{err}
 		}
@@ -158,8 +126,8 @@ func (c *Client) Submit(ctx context.Context, submission Submission) (job.ID, err
 
 // Jobs lists the caller's unfinished jobs, or all of them.
 func (c *Client) Jobs(ctx context.Context, all bool) (jobs []*Job, err error) {
-	err = c.exchange(ctx, http.MethodGet, func() string { return fmt.Sprintf("/jobs?all=%t", all) }, nil, func(r io.Reader) error {
-		rows := json.NewDecoder(bufio.NewReaderSize(r, 64<<10))
+	err = c.exchange(ctx, http.MethodGet, func() string { return fmt.Sprintf("/jobs?all=%t", all) }, nil, func(r *http.Response) error {
+		rows := json.NewDecoder(bufio.NewReaderSize(r.Body, 64<<10))
 		_, err := rows.Token()
 		for jobs = []*Job{}; err == nil && rows.More(); {
 			jobs = append(jobs, new(Job))
@@ -215,8 +183,8 @@ func (c *Client) Output(ctx context.Context, ref job.Ref, follow bool, handle fu
 	from := 0
 	path := func() string { return fmt.Sprintf("%s/output?follow=%t&from=%d", jobPath(ref), follow, from) }
 	for err = ErrAgain; errors.Is(err, ErrAgain); {
-		err = c.exchange(ctx, http.MethodGet, path, nil, func(r io.Reader) error {
-			for events := json.NewDecoder(r); ; {
+		err = c.exchange(ctx, http.MethodGet, path, nil, func(r *http.Response) error {
+			for events := json.NewDecoder(r.Body); ; {
 				var event Event
 				switch err := events.Decode(&event); {
 				case err != nil:

@@ -1,5 +1,6 @@
 // Package api is how commands talk to the head: HTTP with JSON, on a Unix
-// socket in the state directory. The kernel tells the head who is calling.
+// socket in the state directory, where the kernel tells the head who is calling,
+// or over TLS with a user's token.
 package api
 
 import (
@@ -91,6 +92,8 @@ type Submission struct {
 	Room     job.RoomName   `json:"room,omitempty"`
 	Attached bool           `json:"attached,omitempty"`
 	Stdin    bool           `json:"stdin,omitempty"`
+	// AtHome lets Dir be relative to the user's home on the head, and puts a login's usual variables before Env.
+	AtHome bool `json:"at_home,omitempty"`
 	Scheduling
 }
 

@@ -86,6 +86,11 @@ func (a *Authority) TLS() *tls.Config {
 	}
 }
 
+// Fingerprint is what nodes and users pin.
+func (a *Authority) Fingerprint() link.Fingerprint {
+	return sha256.Sum256(a.certificate.RawSubjectPublicKeyInfo)
+}
+
 // Certify binds a node's name to its key, in PKIX form.
 func (a *Authority) Certify(name job.NodeName, publicKey []byte) ([]byte, error) {
 	key, err := x509.ParsePKIXPublicKey(publicKey)
@@ -118,7 +123,7 @@ func (a *Authority) Token(claim Claim, addresses ...string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return link.Token{Addresses: addresses, Head: sha256.Sum256(a.certificate.RawSubjectPublicKeyInfo), Claim: encoded, Signature: a.sign(encoded)}.Encode()
+	return link.Token{Addresses: addresses, Head: a.Fingerprint(), Claim: encoded, Signature: a.sign(encoded)}.Encode()
 }
 
 // Check returns the claim of a token that this head made and that has not expired.

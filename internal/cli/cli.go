@@ -34,7 +34,8 @@ func Root(more ...*cobra.Command) *cobra.Command {
 		runCommand(), submitCommand(), jobsCommand(), jobCommand(), logsCommand(), waitCommand(), cancelCommand(), retryCommand(),
 		whyCommand(), usageCommand(), simulateCommand(),
 		holdCommand("hold ID...", "Keep jobs' waiting tasks from starting", true), holdCommand("release ID...", "Let held jobs start", false),
-		nodesCommand(), nodeCommand(), roomsCommand(), roomCommand(), imageCommand(), doctorCommand())
+		nodesCommand(), nodeCommand(), roomsCommand(), roomCommand(), imageCommand(), doctorCommand(),
+		loginCommand(), logoutCommand(), tokenCommand())
 	root.AddCommand(more...)
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.PersistentFlags().String("state", "", "the head's state `directory` (default $NIGHTGRID_STATE, or "+defaultState+")")
@@ -143,6 +144,9 @@ func State(cmd *cobra.Command) string {
 
 func connect(cmd *cobra.Command) *api.Client {
 	client := api.NewClient(State(cmd))
+	if remote := remoteLogin(cmd); remote != nil {
+		client = api.NewRemoteClient(remote.Token)
+	}
 	client.Away = func() { Say(cmd, "the head has gone away; waiting for it") }
 	return client
 }

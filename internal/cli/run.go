@@ -53,7 +53,7 @@ func run(cmd *cobra.Command, submission api.Submission) error {
 		return err
 	} else if err != nil {
 		// Nobody is left to read its output, or it cannot have its input.
-		_, _ = api.NewClient(State(cmd)).Cancel(cmd.Context(), ref)
+		_, _ = connect(cmd).Cancel(cmd.Context(), ref)
 		if errors.Is(err, unix.EPIPE) {
 			return Exit(job.ExitSignalBase + int(unix.SIGPIPE))
 		}

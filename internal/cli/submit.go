@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -23,16 +24,18 @@ import (
 // jobOptions are what `run` and `submit` share.
 type jobOptions struct {
 	api.Submission
-	time     time.Duration
-	output   string
-	mounts   []string
-	workflow string
-	features []string
+	time        time.Duration
+	output, dir string
+	mounts      []string
+	workflow    string
+	features    []string
 }
 
 func jobCommandWith(use, summary string, start func(*cobra.Command, api.Submission) error) *cobra.Command {
 	var o jobOptions
 	cmd := Command(use, summary, func(cmd *cobra.Command, args []string) error {
+		remote := remoteLogin(cmd)
+		o.AtHome = remote != nil && !remote.SameFiles
 		if err := o.complete(args); err != nil {
 			return err
 		}
@@ -53,6 +56,7 @@ func jobCommandWith(use, summary string, start func(*cobra.Command, api.Submissi
 	Option(cmd, &o.IO, quantity.ParseRate, "io", "the `rate` at which the job reads and writes the head's files, such as 20M/s, which it is then held to")
 	Option(cmd, &o.time, quantity.ParseDuration, "time", "the `limit` on run time, such as 90m, which a slow node stretches (default: none)")
 	flags.StringVar(&o.Array, "array", "", "run one task for each number in a `list` such as 1-100, or 1-100%4 for four at a time")
+	flags.StringVar(&o.dir, "dir", ".", "the `directory` in which the job starts")
 	flags.StringVar(&o.Name, "name", "", "a `name` to show in listings")
 	flags.StringVar(&o.output, "output", "", "write the output to a `file`; %j stands for the job and %a for the task")
 	flags.StringVar((*string)(&o.Image), "image", "", "the software that the job sees: `host`, as on the head, debian, which suits any architecture, or one from \"image list\"")
@@ -70,13 +74,13 @@ func jobCommandWith(use, summary string, start func(*cobra.Command, api.Submissi
 	return cmd
 }
 
-// complete adds what the job inherits from this process.
+// complete turns the options into a submission.
 func (o *jobOptions) complete(command []string) error {
 	if o.CPUs < 1 {
 		return &usageError{errors.New("--cpus: a job needs at least 1")}
 	}
 	o.Key, o.Seconds = rand.Text(), o.time.Seconds()
-	o.Command, o.Env = api.Convert[api.Text](command), api.Convert[api.Text](os.Environ())
+	o.Command, o.Output = api.Convert[api.Text](command), api.Text(o.output)
 	o.Umask = uint32(syscall.Umask(0))
 	syscall.Umask(int(o.Umask))
 	o.Features = api.Convert[job.Feature](o.features)
@@ -87,7 +91,17 @@ func (o *jobOptions) complete(command []string) error {
 		}
 		o.Name = cmp.Or(o.Name, filepath.Base(o.workflow))
 	}
-	if o.Dir, err = o.resolve("."); err != nil {
+	if o.AtHome {
+		o.Dir, o.Mounts = api.Text(o.dir), api.Convert[api.Text](o.mounts)
+		return nil
+	}
+	return o.inherit()
+}
+
+// inherit is for a machine that has the head's files.
+func (o *jobOptions) inherit() (err error) {
+	o.Env = api.Convert[api.Text](slices.DeleteFunc(os.Environ(), func(pair string) bool { return strings.HasPrefix(pair, tokenVariable+"=") }))
+	if o.Dir, err = o.resolve(o.dir); err != nil {
 		return fmt.Errorf("find the working directory: %w; change to one that exists", err)
 	}
 	if home := os.Getenv("HOME"); filepath.IsAbs(home) {
@@ -101,10 +115,13 @@ func (o *jobOptions) complete(command []string) error {
 		o.Mounts = append(o.Mounts, resolved)
 	}
 	if o.output != "" {
-		if _, err := os.Stat(filepath.Dir(o.output)); errors.Is(err, fs.ErrNotExist) && !strings.Contains(filepath.Dir(o.output), "%") {
+		dir := filepath.Dir(o.output)
+		if !filepath.IsAbs(dir) {
+			dir = filepath.Join(string(o.Dir), dir)
+		}
+		if _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) && !strings.Contains(filepath.Dir(o.output), "%") {
 			return fmt.Errorf("--output: there is no directory %s; create it first", filepath.Dir(o.output))
 		}
-		o.Output = api.Text(o.output)
 	}
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"math"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -74,6 +75,8 @@ type Head struct {
 	accounts  account.Directory
 	metrics   *metrics
 
+	calls      tally[uint32]
+	bodies     bodyBudgets
 	roster     *roster
 	nodeLogs   nodeLogs
 	streams    openStreams
@@ -100,6 +103,7 @@ func Start(ctx context.Context, options Options) (*Head, error) {
 	options.Clock = cmp.Or[Clock](options.Clock, systemClock{})
 	h := &Head{options: options, bootID: string(bootID()), log: slog.New(slog.NewTextHandler(options.Log, nil)), roster: newRoster(), tracker: swarm.NewTracker()}
 	h.ctx, h.stop = context.WithCancel(context.WithoutCancel(ctx))
+	h.calls.each, h.calls.all = maxCalls, math.MaxInt
 	h.metrics = newMetrics(h)
 	// What the user may have got wrong comes first, and what is slow last.
 	for _, step := range []func(context.Context) error{h.checkSite, h.openState, h.openPort, h.startBoot, h.startAPI} {
@@ -164,6 +168,7 @@ func (h *Head) openState(ctx context.Context) error {
 	}
 	h.closers = append(h.closers, dir.release)
 	h.upkeep.Head, h.dir = h, dir
+	h.warn("empty the scratch directory", errors.Join(os.RemoveAll(dir.private(scratchDir)), os.Mkdir(dir.private(scratchDir), 0o700)))
 	if err := h.upkeep.start(ctx); err != nil {
 		return err
 	}

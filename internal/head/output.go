@@ -146,10 +146,12 @@ func (h *Head) deleteOutput(who caller, ref job.Ref) error {
 
 func (h *Head) putInput(r *http.Request, who caller, ref job.Ref) error {
 	offset, err := strconv.ParseInt(r.URL.Query().Get("offset"), 10, 64)
-	data, readErr := io.ReadAll(io.LimitReader(r.Body, api.MaxInput+1))
-	if err != nil || readErr != nil || len(data) > api.MaxInput {
-		return badRequest(fmt.Errorf("send at most %d bytes of input at a time, with their offset", api.MaxInput))
+	misused := badRequest(fmt.Errorf("send at most %d bytes of input at a time, with their offset", api.MaxInput))
+	if err != nil {
+		return misused
 	}
+	// The body is read last, so that a job which takes no input holds none of the head's memory.
+	defer io.Copy(io.Discard, r.Body) //nolint:errcheck // only so that the caller hears a refusal
 	changed, stop := h.watchers.watch(ref.Job)
 	defer stop()
 	for {
@@ -162,6 +164,10 @@ func (h *Head) putInput(r *http.Request, who caller, ref job.Ref) error {
 		}
 		read := offset
 		if h.attached.with(ref.Job, func(entry *attachment) { read = entry.read }); offset-read < inputAhead {
+			data, err := io.ReadAll(io.LimitReader(r.Body, api.MaxInput+1))
+			if err != nil || len(data) > api.MaxInput {
+				return misused
+			}
 			defer h.watchers.notify(ref.Job)
 			if err := spooled.PutInput(offset, data, flag(r, "end")); err != nil {
 				return fmt.Errorf("the job's input could not be kept: %w", err)

@@ -17,25 +17,26 @@ import (
 	"golang.org/x/sys/unix"
 
 	"nightgrid/bootserver"
+	"nightgrid/internal/api"
 	"nightgrid/internal/desktop"
 	"nightgrid/internal/link"
 )
 
-// maxStrangers bounds the connections that have not yet shown a certificate.
-const maxStrangers = 8192
+// These bound the connections that have shown no certificate and no token, and so their memory.
+const maxStrangers, maxStrangersOfOne = 4096, 256
 
-// port is the head's one TCP port, on each of its addresses. Nodes speak TLS on
+// port is the head's one TCP port, on each of its addresses. Nodes and users speak TLS on
 // it, and firmware and Prometheus plain HTTP, so a firewall needs one rule.
 type port struct {
-	listeners []*net.TCPListener
-	addresses []netip.AddrPort
-	plain     chan net.Conn
-	strangers chan struct{}
-	done      <-chan struct{}
+	listeners    []*net.TCPListener
+	addresses    []netip.AddrPort
+	plain, calls sorted
+	strangers    tally[netip.Addr]
 }
 
 func (h *Head) openPort(context.Context) error {
-	p := &port{plain: make(chan net.Conn), strangers: make(chan struct{}, maxStrangers), done: h.ctx.Done()}
+	p := &port{plain: sorted{make(chan net.Conn), h.ctx.Done()}, calls: sorted{make(chan net.Conn), h.ctx.Done()}}
+	p.strangers.each, p.strangers.all = maxStrangersOfOne, maxStrangers
 	h.port = p
 	context.AfterFunc(h.ctx, func() { p.Close() })
 	h.closers = append(h.closers, p.Close)
@@ -96,16 +97,6 @@ func (p *port) reachableAt() (list []string) {
 	return list
 }
 
-// Accept, Close and Addr make the port a listener for its plain connections.
-func (p *port) Accept() (net.Conn, error) {
-	select {
-	case conn := <-p.plain:
-		return conn, nil
-	case <-p.done:
-		return nil, net.ErrClosed
-	}
-}
-
 func (p *port) Close() error {
 	for _, listener := range p.listeners {
 		listener.Close()
@@ -113,7 +104,42 @@ func (p *port) Close() error {
 	return nil
 }
 
-func (p *port) Addr() net.Addr { return p.listeners[0].Addr() }
+// sorted is a listener for one kind of the port's connections.
+type sorted struct {
+	conns chan net.Conn
+	done  <-chan struct{}
+}
+
+func (s sorted) hand(conn net.Conn) {
+	select {
+	case s.conns <- conn:
+	case <-s.done:
+		conn.Close()
+	}
+}
+
+func (s sorted) Accept() (net.Conn, error) {
+	select {
+	case conn := <-s.conns:
+		return conn, nil
+	case <-s.done:
+		return nil, net.ErrClosed
+	}
+}
+
+func (sorted) Close() error   { return nil }
+func (sorted) Addr() net.Addr { return &net.TCPAddr{} }
+
+// plainConn keeps its TCPConn's sendfile.
+type plainConn struct {
+	*net.TCPConn
+	release func()
+}
+
+func (c plainConn) Close() error {
+	c.release()
+	return c.TCPConn.Close()
+}
 
 func (h *Head) servePort() {
 	routes := http.NewServeMux()
@@ -126,13 +152,18 @@ func (h *Head) servePort() {
 			routes.ServeHTTP(w, r)
 		}
 	}
-	h.serveHTTP(h.port, &http.Server{Handler: http.HandlerFunc(route), ReadTimeout: link.Patience, IdleTimeout: time.Minute, MaxHeaderBytes: 16 << 10})
+	h.serveHTTP(h.port.plain, &http.Server{Handler: http.HandlerFunc(route), ReadTimeout: link.Patience, IdleTimeout: time.Minute, MaxHeaderBytes: 16 << 10})
 	secure := h.authority.TLS()
+	secure.NextProtos = append(secure.NextProtos, api.Protocol)
 	for _, listener := range h.port.listeners {
 		h.tasks.Go(func() {
 			for h.ctx.Err() == nil {
 				if conn, err := listener.AcceptTCP(); err == nil {
-					h.tasks.Go(func() { h.sort(conn, secure) })
+					if release := h.port.strangers.take(addressOf(conn.RemoteAddr()).Addr()); release != nil {
+						h.tasks.Go(func() { h.sort(conn, secure, release) })
+					} else {
+						conn.Close()
+					}
 				} else if !errors.Is(err, net.ErrClosed) {
 					time.Sleep(100 * time.Millisecond) // out of descriptors
 				}
@@ -149,36 +180,33 @@ func (h *Head) serveHTTP(listener net.Listener, server *http.Server) {
 	h.tasks.Go(func() { _ = server.Serve(listener) }) // it ends only by Close
 }
 
-// sort tells TLS from HTTP by the first byte.
-func (h *Head) sort(conn *net.TCPConn, secure *tls.Config) {
-	select {
-	case h.port.strangers <- struct{}{}:
-	default:
-		conn.Close()
-		return
-	}
+// sort tells TLS from HTTP by the first byte, and a node from a user by the protocol's name.
+func (h *Head) sort(conn *net.TCPConn, secure *tls.Config, release func()) {
 	keep := context.AfterFunc(h.ctx, func() { conn.Close() })
 	defer keep()
 	_ = conn.SetDeadline(time.Now().Add(link.Patience))
 	const tlsHandshake = 22
-	plain := peek(conn) != tlsHandshake
-	secured := tls.Server(conn, secure)
-	greeted := !plain && secured.HandshakeContext(h.ctx) == nil
-	<-h.port.strangers
-	switch {
-	case plain:
+	if peek(conn) != tlsHandshake {
 		bootserver.Tune(conn)
-		select {
-		case h.port.plain <- conn:
-			return
-		case <-h.ctx.Done():
-		}
-	case greeted && len(secured.ConnectionState().PeerCertificates) == 0:
+		h.port.plain.hand(plainConn{conn, release})
+		return
+	}
+	secured := tls.Server(conn, secure)
+	err := secured.HandshakeContext(h.ctx)
+	switch state := secured.ConnectionState(); {
+	case err != nil:
+	case state.NegotiatedProtocol != link.Protocol:
+		_ = conn.SetDeadline(time.Time{})
+		h.port.calls.hand(newCall(secured, release))
+		return
+	case len(state.PeerCertificates) == 0:
 		h.serveEnrolment(secured)
-	case greeted:
+	default:
+		release()
 		_ = conn.SetDeadline(time.Time{})
 		h.serveNode(secured)
 	}
+	release()
 	conn.Close()
 }
 

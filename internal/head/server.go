@@ -5,108 +5,26 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
-	"net"
+	"maps"
 	"net/http"
 	"os"
-	"sync"
 
-	"nightgrid/internal/account"
 	"nightgrid/internal/api"
 	"nightgrid/internal/job"
 	"nightgrid/internal/journal"
-	"nightgrid/internal/link"
 	"nightgrid/internal/room"
-	"nightgrid/scheduler"
 )
-
-// maxCalls bounds one user's connections, so that nobody can shut the others out.
-const maxCalls = 4096
-
-// caller is who the kernel says is at the other end of the socket.
-type caller struct {
-	account.Credentials
-	admin bool
-}
-
-func (c caller) owns(j *scheduler.Job) bool { return c.admin || j.Spec.Owner.UID == c.UID }
-
-type callerKey struct{}
-
-// socket accepts connections whose callers are known.
-type socket struct {
-	*net.UnixListener
-	settings func() *settings
-
-	mu    sync.Mutex
-	calls map[uint32]int
-}
-
-type call struct {
-	net.Conn
-	caller
-	release func()
-}
-
-func (c *call) Close() error {
-	c.release()
-	return c.Conn.Close()
-}
-
-func (s *socket) count(uid uint32, change int) int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.calls[uid] += change
-	return s.calls[uid]
-}
-
-func (s *socket) Accept() (net.Conn, error) {
-	for {
-		conn, err := s.AcceptUnix()
-		if err != nil {
-			return nil, err
-		}
-		who, err := account.Peer(conn)
-		c := &call{Conn: conn, release: sync.OnceFunc(func() { s.count(who.UID, -1) })}
-		group := s.settings().adminGID
-		c.caller = caller{who, who.UID == 0 || int(who.UID) == os.Geteuid() || group != nil && who.In(*group)}
-		if s.count(who.UID, 1) <= maxCalls && err == nil {
-			return c, nil
-		}
-		c.Close() // the client asks again
-	}
-}
-
-func (h *Head) startAPI(context.Context) error {
-	s := &socket{settings: h.settings, calls: map[uint32]int{}}
-	err := api.WithSocket(h.options.State, func(path string) (err error) {
-		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		if s.UnixListener, err = net.ListenUnix("unix", &net.UnixAddr{Name: path}); err != nil {
-			return err
-		}
-		s.SetUnlinkOnClose(false)    // the path holds only inside this function
-		return os.Chmod(path, 0o666) // each request is checked
-	})
-	if err != nil {
-		return fmt.Errorf("open the socket in %s: %w", h.options.State, err)
-	}
-	h.serveHTTP(s, &http.Server{
-		Handler: h.routes(), ReadHeaderTimeout: link.Patience, MaxHeaderBytes: 16 << 10,
-		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
-			return context.WithValue(ctx, callerKey{}, conn.(*call).caller) //nolint:forcetypeassert // Accept makes no other
-		},
-	})
-	return nil
-}
 
 func (h *Head) routes() http.Handler {
 	routes := http.NewServeMux()
-	for pattern, handler := range h.imageRoutes() {
+	for pattern, handler := range h.handlers() {
 		routes.Handle(pattern, handler)
 	}
-	for pattern, handler := range map[string]handler{
+	return routes
+}
+
+func (h *Head) handlers() map[string]handler {
+	all := map[string]handler{
 		"POST /v1/jobs": withBody(h.submit),
 		"GET /v1/jobs":  h.listJobs,
 		"GET /v1/jobs/{job}": onJob(func(r *http.Request, who caller, ref job.Ref) (api.Detail, error) {
@@ -166,10 +84,11 @@ func (h *Head) routes() http.Handler {
 		})),
 		"POST /v1/clock":  forAdmins(withBody(h.confirmClock)),
 		"POST /v1/tokens": forAdmins(withBody(h.joinToken)),
-	} {
-		routes.Handle(pattern, handler)
+		"GET /v1/backup":  forRoot(h.serveBackup),
 	}
-	return routes
+	maps.Copy(all, h.imageRoutes())
+	maps.Copy(all, h.loginRoutes())
+	return all
 }
 
 // handler writes nothing if it fails.
@@ -214,7 +133,10 @@ func reply[Reply any](answer func(*http.Request, caller) (Reply, error)) handler
 func decode[Request any](r *http.Request) (request Request, err error) {
 	decoder := json.NewDecoder(r.Body)
 	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(&request); err != nil {
+	err = decoder.Decode(&request)
+	if _, large := errors.AsType[*http.MaxBytesError](err); large {
+		return request, &api.Error{Status: http.StatusRequestEntityTooLarge, Message: fmt.Sprintf("a request can have %d MiB; put long lists in a file", api.MaxRequest>>20)}
+	} else if err != nil {
 		return request, badRequest(fmt.Errorf("the request cannot be read: %w; use a command of the same release as the head", err))
 	}
 	return request, nil
@@ -243,7 +165,17 @@ func onJob[Reply any](answer func(*http.Request, caller, job.Ref) (Reply, error)
 func forAdmins(handle handler) handler {
 	return func(w http.ResponseWriter, r *http.Request, who caller) error {
 		if !who.admin {
-			return &api.Error{Status: http.StatusForbidden, Message: "only root and the admin group may do that; run it with sudo"}
+			return forbidden("only root and the admin group may do that; run it with sudo")
+		}
+		return handle(w, r, who)
+	}
+}
+
+// forRoot guards what reaches beyond running the grid, such as all users' environments.
+func forRoot(handle handler) handler {
+	return func(w http.ResponseWriter, r *http.Request, who caller) error {
+		if who.UID != 0 && int(who.UID) != os.Geteuid() {
+			return forbidden("only root may do that; run it with sudo")
 		}
 		return handle(w, r, who)
 	}

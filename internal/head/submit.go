@@ -41,7 +41,7 @@ func (h *Head) submit(ctx context.Context, who caller, submission api.Submission
 	if err != nil {
 		return submitted, err
 	}
-	j, err := newJob(owner, submission)
+	j, err := newJob(owner, atHome(owner, submission))
 	if err == nil {
 		j.Spec.Exports, err = h.settings().site.Exports(j.Spec)
 	}
@@ -79,6 +79,27 @@ func (h *Head) submit(ctx context.Context, who caller, submission api.Submission
 		return nil
 	})
 	return submitted, err
+}
+
+// atHome completes a submission from a machine that has other files and software.
+func atHome(owner job.Owner, s api.Submission) api.Submission {
+	if !s.AtHome {
+		return s
+	}
+	home := cmp.Or(owner.Home, "/")
+	within := func(dir, name api.Text) api.Text {
+		if path.IsAbs(string(name)) {
+			return api.Text(path.Clean(string(name)))
+		}
+		return api.Text(path.Join(string(dir), string(name)))
+	}
+	s.Dir = within(api.Text(home), s.Dir)
+	for i, mount := range s.Mounts {
+		s.Mounts[i] = within(s.Dir, mount)
+	}
+	usual := []string{"PATH=/usr/local/bin:/usr/bin:/bin", "HOME=" + home, "USER=" + owner.Name, "LOGNAME=" + owner.Name, "LANG=C.UTF-8"}
+	s.Env, s.Umask = append(api.Convert[api.Text](usual), s.Env...), cmp.Or(s.Umask, 0o022)
+	return s
 }
 
 func newJob(owner job.Owner, s api.Submission) (*scheduler.Job, error) {

@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -17,15 +18,35 @@ import (
 // is also in the queue has been retried since, and the queue's record counts.
 type History struct{ db *bbolt.DB }
 
-const jobsBucket = "jobs"
+const (
+	historyName = "history.db"
+	jobsBucket  = "jobs"
+)
 
 // OpenHistory opens the history that lies beside the journal in dir.
 func OpenHistory(dir string) (*History, error) {
-	db, err := bbolt.Open(filepath.Join(dir, "history.db"), 0o600, boltOptions())
-	if err != nil {
-		return nil, fmt.Errorf("open the history of jobs in %s: %w", dir, err)
+	h, file := &History{}, filepath.Join(dir, historyName)
+	err := checkPages(file, jobsBucket)
+	if err == nil {
+		err = guarded(func() (err error) {
+			h.db, err = bbolt.Open(file, 0o600, boltOptions())
+			return err
+		})
 	}
-	return &History{db}, nil
+	if err != nil {
+		return nil, fmt.Errorf("open the history of jobs, %s: %w; delete it to do without finished jobs, or %s", file, err, advice(err))
+	}
+	return h, nil
+}
+
+// decodeJob reads a record, which its checksum follows.
+func decodeJob(key, record []byte) (j *scheduler.Job, err error) {
+	decoder := wire.NewDecoder(bytes.NewReader(record))
+	err = decoder.Decode(&j)
+	if size := decoder.NumBytesRead(); err != nil || size < len(record) && !bytes.Equal(record[size:], checksum(key, record[:size])) {
+		return nil, fmt.Errorf("read the history of jobs: %w; %s", ErrDamaged, advice(ErrDamaged))
+	}
+	return j, nil
 }
 
 func historyKey(id job.ID) []byte { return binary.BigEndian.AppendUint64(nil, uint64(id)) }
@@ -46,7 +67,7 @@ func (h *History) Put(jobs []*scheduler.Job) error {
 				stored.Spec.Env = job.Environment{}
 			}
 			encoded, err := wire.Marshal(&stored)
-			if err = errors.Join(err, bucket.Put(historyKey(j.ID), encoded)); err != nil {
+			if err = errors.Join(err, bucket.Put(historyKey(j.ID), append(encoded, checksum(historyKey(j.ID), encoded)...))); err != nil {
 				return err
 			}
 		}
@@ -58,7 +79,7 @@ func (h *History) Put(jobs []*scheduler.Job) error {
 func (h *History) Get(id job.ID) (j *scheduler.Job, err error) {
 	err = h.db.View(func(tx *bbolt.Tx) error {
 		if bucket := tx.Bucket([]byte(jobsBucket)); bucket != nil && bucket.Get(historyKey(id)) != nil {
-			j, err = wire.Unmarshal[*scheduler.Job](bucket.Get(historyKey(id)))
+			j, err = decodeJob(historyKey(id), bucket.Get(historyKey(id)))
 		}
 		return err
 	})
@@ -72,8 +93,8 @@ func (h *History) Each(visit func(*scheduler.Job)) error {
 		if bucket == nil {
 			return nil
 		}
-		return bucket.ForEach(func(_, encoded []byte) error {
-			j, err := wire.Unmarshal[*scheduler.Job](encoded)
+		return bucket.ForEach(func(key, record []byte) error {
+			j, err := decodeJob(key, record)
 			if err == nil {
 				visit(j)
 			}

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -82,10 +83,14 @@ func Open(dir string, settle func(*Tx), log io.Writer) (*Journal, error) {
 		}
 	}
 	if err != nil {
-		return nil, fmt.Errorf("open the journal in %s: %w; free some disk if it is full, or restore the state directory from a backup", dir, err)
+		return nil, fmt.Errorf("open the journal in %s: %w; %s", dir, err, advice(err))
 	}
 	j.running.Go(j.run)
 	return j, nil
+}
+
+func alone(address raft.ServerAddress) raft.Configuration {
+	return raft.Configuration{Servers: []raft.Server{{ID: voter, Address: address}}}
 }
 
 func (j *Journal) startRaft(dir string, log io.Writer) error {
@@ -97,9 +102,11 @@ func (j *Journal) startRaft(dir string, log io.Writer) error {
 	if err != nil {
 		return err
 	}
+	if err := j.store.checkEntries(snapshots); err != nil {
+		return err
+	}
 	address, transport := raft.NewInmemTransport(voter)
-	alone := raft.Configuration{Servers: []raft.Server{{ID: voter, Address: address}}}
-	if err := raft.BootstrapCluster(config, j.store, j.store, snapshots, transport, alone); err != nil && !errors.Is(err, raft.ErrCantBootstrap) {
+	if err := raft.BootstrapCluster(config, j.store, j.store, snapshots, transport, alone(address)); err != nil && !errors.Is(err, raft.ErrCantBootstrap) {
 		return err
 	}
 	logs, err := raft.NewLogCache(16, j.store)
@@ -108,6 +115,9 @@ func (j *Journal) startRaft(dir string, log io.Writer) error {
 	}
 	if j.raft, err = raft.NewRaft(config, j.replica, logs, j.store, snapshots, transport); err != nil {
 		return err
+	}
+	if !slices.Equal(j.raft.GetConfiguration().Configuration().Servers, alone(address).Servers) {
+		return damaged("its list of heads has changed")
 	}
 	select {
 	case <-j.raft.LeaderCh():

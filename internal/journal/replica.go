@@ -3,7 +3,6 @@ package journal
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"io"
 	"sync"
 	"sync/atomic"
@@ -59,7 +58,7 @@ func (r *replica) Apply(log *raft.Log) any {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if err != nil && r.damaged == nil {
-		r.damaged = fmt.Errorf("entry %d cannot be read: %w", log.Index, err)
+		r.damaged = damaged("entry %d cannot be read: %v", log.Index, err)
 	}
 	if r.damaged == nil {
 		for _, change := range e.Changes {
@@ -80,16 +79,7 @@ func (r *replica) Snapshot() (raft.FSMSnapshot, error) { return r.image() }
 // A snapshot is zstd over a sequence of CBOR values: the last job id, then changes.
 
 func (i image) Persist(sink raft.SnapshotSink) error {
-	compressed, err := zstd.NewWriter(sink, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1))
-	if err != nil {
-		return errors.Join(err, sink.Cancel())
-	}
-	encoder := wire.NewEncoder(compressed)
-	err = encoder.Encode(i.lastID)
-	for at := 0; at < len(i.changes) && err == nil; at++ {
-		err = encoder.Encode(i.changes[at])
-	}
-	if err = errors.Join(err, compressed.Close()); err != nil {
+	if err := i.write(sink); err != nil {
 		return errors.Join(err, sink.Cancel())
 	}
 	return sink.Close()
@@ -97,27 +87,46 @@ func (i image) Persist(sink raft.SnapshotSink) error {
 
 func (image) Release() {}
 
-func (r *replica) Restore(snapshot io.ReadCloser) error {
-	defer snapshot.Close()
-	plain, err := zstd.NewReader(snapshot, zstd.WithDecoderConcurrency(1))
+func (i image) write(w io.Writer) error {
+	compressed, err := zstd.NewWriter(w, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1))
 	if err != nil {
 		return err
+	}
+	encoder := wire.NewEncoder(compressed)
+	err = encoder.Encode(i.lastID)
+	for at := 0; at < len(i.changes) && err == nil; at++ {
+		err = encoder.Encode(i.changes[at])
+	}
+	return errors.Join(err, compressed.Close())
+}
+
+func readState(snapshot io.Reader) (*State, error) {
+	plain, err := zstd.NewReader(snapshot, zstd.WithDecoderConcurrency(1))
+	if err != nil {
+		return nil, err
 	}
 	defer plain.Close()
 	decoder := wire.NewDecoder(plain)
 	var lastID job.ID
 	if err := decoder.Decode(&lastID); err != nil {
-		return err
+		return nil, err
 	}
-	state := newState(lastID)
-	for {
+	for state := newState(lastID); ; {
 		var change Change
 		if err := decoder.Decode(&change); errors.Is(err, io.EOF) {
-			break
+			return state, nil
 		} else if err != nil {
-			return err
+			return nil, err
 		}
 		state.apply(change, time.Time{})
+	}
+}
+
+func (r *replica) Restore(snapshot io.ReadCloser) error {
+	defer snapshot.Close()
+	state, err := readState(snapshot)
+	if err != nil {
+		return err
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()

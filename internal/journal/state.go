@@ -72,6 +72,16 @@ type Spent struct {
 	Expires time.Time `cbor:"2,keyasint"`
 }
 
+// Login lets whoever has its secret act as one user, from another machine.
+type Login struct {
+	ID      link.Fingerprint `cbor:"1,keyasint"` // of the secret
+	UID     uint32           `cbor:"2,keyasint"`
+	User    string           `cbor:"3,keyasint"`
+	Name    string           `cbor:"4,keyasint"`
+	Made    time.Time        `cbor:"5,keyasint"`
+	Expires time.Time        `cbor:"6,keyasint"`
+}
+
 // Change is one step of the state. Exactly one field is set.
 type Change struct {
 	Queue  *scheduler.Change `cbor:"1,keyasint,omitempty"`
@@ -81,6 +91,8 @@ type Change struct {
 	Spend  *Spent            `cbor:"5,keyasint,omitempty"`
 	Room   *Room             `cbor:"6,keyasint,omitempty"`
 	Clock  *Clock            `cbor:"7,keyasint,omitempty"`
+	Login  *Login            `cbor:"8,keyasint,omitempty"`
+	Revoke *link.Fingerprint `cbor:"9,keyasint,omitempty"`
 }
 
 // State is all that the head must not forget. Only a Change alters it.
@@ -90,6 +102,7 @@ type State struct {
 	Leases   map[mac.Address]netip.Addr
 	Spent    map[Nonce]time.Time
 	Rooms    map[job.RoomName]Room
+	Logins   map[link.Fingerprint]Login
 	Clock    Clock
 	// SiteChanges rises with each change that is not the queue's. It is not stored.
 	SiteChanges uint64
@@ -102,6 +115,7 @@ func newState(lastID job.ID) *State {
 	return &State{
 		Queue: scheduler.NewQueue(lastID), Machines: map[job.NodeName]Machine{}, Leases: map[mac.Address]netip.Addr{},
 		Rooms: map[job.RoomName]Room{}, Spent: map[Nonce]time.Time{}, names: map[mac.Address]job.NodeName{}, holders: map[netip.Addr]mac.Address{},
+		Logins: map[link.Fingerprint]Login{},
 	}
 }
 
@@ -138,6 +152,10 @@ func (s *State) apply(change Change, now time.Time) {
 		delete(s.holders, s.Leases[change.Lease.Machine])
 		delete(s.Leases, s.holders[change.Lease.Address])
 		s.Leases[change.Lease.Machine], s.holders[change.Lease.Address] = change.Lease.Address, change.Lease.Machine
+	case change.Login != nil:
+		s.Logins[change.Login.ID] = *change.Login
+	case change.Revoke != nil:
+		delete(s.Logins, *change.Revoke)
 	case change.Spend != nil:
 		maps.DeleteFunc(s.Spent, func(_ Nonce, expires time.Time) bool { return expires.Before(now) })
 		s.Spent[change.Spend.Nonce] = change.Spend.Expires
@@ -169,6 +187,9 @@ func (s *State) image() image {
 	}
 	for nonce, expires := range s.Spent {
 		i.changes = append(i.changes, Change{Spend: &Spent{nonce, expires}})
+	}
+	for _, login := range s.Logins {
+		i.changes = append(i.changes, Change{Login: &login})
 	}
 	queue := s.Queue.Snapshot()
 	for at := range queue {

@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"bytes"
 	"errors"
 	"os"
 	"path/filepath"
@@ -13,6 +14,7 @@ import (
 
 	"nightgrid/internal/disk"
 	"nightgrid/internal/quantity"
+	"nightgrid/internal/wire"
 )
 
 const (
@@ -20,12 +22,14 @@ const (
 	// left: users' files can fill a disk that the head's own quotas cannot.
 	ballast     = 32 * quantity.MiB
 	ballastName = "reserve"
+	logName     = "raft.db"
 )
 
 // store is Raft's log and votes, on a disk that may be full.
 type store struct {
 	*raftbolt.BoltStore
 	ballast *os.File
+	mark    mark
 	closing <-chan struct{}
 }
 
@@ -33,15 +37,23 @@ func boltOptions() *bbolt.Options {
 	return &bbolt.Options{Timeout: time.Second, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType}
 }
 
-func openStore(dir string, closing <-chan struct{}) (*store, error) {
-	file, err := os.OpenFile(filepath.Join(dir, ballastName), os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
+func openStore(dir string, closing <-chan struct{}) (_ *store, err error) {
+	if err := checkPages(filepath.Join(dir, logName), "conf", "logs"); err != nil {
 		return nil, err
 	}
-	s := &store{ballast: file, closing: closing}
-	s.BoltStore, err = raftbolt.New(raftbolt.Options{Path: filepath.Join(dir, "raft.db"), BoltOptions: boltOptions(), MsgpackUseNewTimeFormat: true})
+	s := &store{closing: closing}
+	if s.ballast, err = os.OpenFile(filepath.Join(dir, ballastName), os.O_RDWR|os.O_CREATE, 0o600); err == nil {
+		s.mark.File, err = os.OpenFile(filepath.Join(dir, "mark"), os.O_RDWR|os.O_CREATE, 0o600)
+	}
+	if err == nil {
+		err = guarded(func() (err error) {
+			s.BoltStore, err = raftbolt.New(raftbolt.Options{Path: filepath.Join(dir, logName), BoltOptions: boltOptions(), MsgpackUseNewTimeFormat: true})
+			return err
+		})
+	}
 	if err != nil {
-		return nil, errors.Join(err, file.Close())
+		wire.CloseAll(s.ballast, s.mark.File)
+		return nil, err
 	}
 	s.replenish()
 	return s, nil
@@ -72,7 +84,24 @@ func (s *store) withRoom(write func() error) error {
 func (s *store) StoreLog(log *raft.Log) error { return s.StoreLogs([]*raft.Log{log}) }
 
 func (s *store) StoreLogs(logs []*raft.Log) error {
-	return s.withRoom(func() error { return s.BoltStore.StoreLogs(logs) })
+	sealed := make([]*raft.Log, len(logs))
+	for i, log := range logs {
+		sealed[i] = new(*log)
+		sealed[i].Extensions = checksumOf(log)
+	}
+	err := s.withRoom(func() error { return s.BoltStore.StoreLogs(sealed) })
+	if err == nil {
+		_ = s.mark.write(logs[len(logs)-1].Index) // it may lag
+	}
+	return err
+}
+
+func (s *store) GetLog(index uint64, log *raft.Log) error {
+	err := s.BoltStore.GetLog(index, log)
+	if err == nil && (log.Index != index || len(log.Extensions) > 0 && !bytes.Equal(log.Extensions, checksumOf(log))) {
+		return damaged("entry %d has changed", index)
+	}
+	return err
 }
 
 // SetUint64 waits for the disk, because Raft panics if it cannot store a term.
@@ -87,4 +116,6 @@ func (s *store) SetUint64(key []byte, value uint64) error {
 	return nil
 }
 
-func (s *store) Close() error { return errors.Join(s.BoltStore.Close(), s.ballast.Close()) }
+func (s *store) Close() error {
+	return errors.Join(s.BoltStore.Close(), s.ballast.Close(), s.mark.Close())
+}

@@ -12,6 +12,8 @@ import (
 	"syscall"
 	"time"
 
+	"nightgrid/internal/quantity"
+
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
@@ -159,4 +161,12 @@ func (h *Host) Close() (err error) {
 	}
 	close(h.calls)
 	return err
+}
+
+// Memory is how much of it is resident.
+func (p *Process) Memory() quantity.Bytes {
+	var size, resident int
+	pages, _ := os.ReadFile(fmt.Sprintf("/proc/%d/statm", p.PID()))
+	_, _ = fmt.Sscan(string(pages), &size, &resident) // one that has ended has none
+	return quantity.Bytes(resident * os.Getpagesize())
 }

@@ -23,7 +23,7 @@ func (s batchSystem) milliseconds(line string) float64 {
 }
 
 func (s batchSystem) headMebibytes() float64 {
-	return s.number(fmt.Sprintf(`awk '/^VmRSS/ { print $2 / 1024 }' /proc/%d/status`, s.room.Head.PID()))
+	return float64(s.room.Head.Memory()) / (1 << 20)
 }
 
 // listing gives its time, and the head's memory after it.

@@ -1,0 +1,60 @@
+package journal
+
+import (
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/hashicorp/raft"
+	"go.etcd.io/bbolt"
+
+	"nightgrid/internal/job"
+)
+
+// Export writes the committed state, as a snapshot holds it.
+func (j *Journal) Export(w io.Writer) error {
+	image, err := j.replica.image()
+	if err != nil {
+		return err
+	}
+	return image.write(w)
+}
+
+// Export copies the history into a directory that has none.
+func (h *History) Export(dir string) error {
+	return h.db.View(func(tx *bbolt.Tx) error { return tx.CopyFile(filepath.Join(dir, historyName), 0o600) })
+}
+
+// Import starts a journal in dir from an export. It leaves out so many job ids,
+// and has amend make any changes first.
+func Import(dir string, export io.Reader, skip job.ID, amend func(*Tx)) error {
+	state, err := readState(export)
+	if err != nil {
+		return err
+	}
+	amend(&Tx{State: state, Now: time.Now().Round(0)})
+	image := state.image()
+	image.lastID += skip
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	snapshots, err := raft.NewFileSnapshotStore(dir, 1, io.Discard)
+	if err != nil {
+		return err
+	}
+	address, transport := raft.NewInmemTransport(voter)
+	sink, err := snapshots.Create(raft.SnapshotVersionMax, 1, 1, alone(address), 1, transport)
+	if err == nil {
+		err = image.Persist(sink)
+	}
+	if err != nil {
+		return err
+	}
+	s, err := openStore(dir, nil)
+	if err != nil {
+		return err
+	}
+	return errors.Join(s.BoltStore.SetUint64([]byte("CurrentTerm"), 1), s.mark.write(1), s.Close())
+}
