@@ -111,7 +111,11 @@ func (n *node) run(ctx context.Context) error {
 		return err
 	}
 	defer tree.Close()
-	if n.identity, err = enrol(search, token, n.options.Name); err != nil {
+	n.identity, err = enrol(search, token, n.options.Name)
+	if refusal, is := errors.AsType[*link.RefusedError](err); is && refusal.Desktop && n.booted() {
+		n.pulse(pulse{Orders: &link.Orders{Left: farewellTime, Then: link.Restart}})
+		return errDismissed
+	} else if err != nil {
 		return err
 	}
 	found()

@@ -38,7 +38,7 @@ func RunPID1() error {
 	defer dismiss(nil)
 	orders, ended := make(chan link.Orders), make(chan error, 1)
 	ticket, err := boot()
-	if err != nil {
+	if err != nil || ticket.Token == "" {
 		ended <- err
 	} else {
 		go func() {

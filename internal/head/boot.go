@@ -72,7 +72,8 @@ func (b *bootPolicy) machine(address mac.Address) (machine journal.Machine, appr
 
 // Admit gives a boot file to approved machines only.
 func (b *bootPolicy) Admit(client bootserver.Client) error {
-	b.remember(client)
+	machine, _ := b.machine(client.Machine)
+	b.remember(client, b.roster.presence(machine.Name))
 	err := b.admit(client)
 	b.update(client.Machine, func(record *bootRecord) {
 		if record.admitted, record.refusal = time.Now(), ""; err != nil {
@@ -138,6 +139,13 @@ func (b *bootPolicy) Initramfs(client bootserver.Client, head netip.AddrPort) ([
 	machine, approved := b.machine(client.Machine)
 	if !approved || !record.booting() || record.stage == stageEnrolled {
 		return nil, errors.New("an initramfs was asked for, but its firmware was given no boot file just before")
+	}
+	if record.outlivedBy(b.roster.presence(machine.Name)) {
+		return nil, b.turnAwaySecond(machine)
+	}
+	if b.sendsToDesktop(machine) {
+		// The agent restarts the PC. Not every loader can be trusted to, if a file is refused.
+		return b.parts.initramfs(client.Arch, machine.Hardware, link.Ticket{})
 	}
 	claim := authority.Claim{Machine: machine.Name, Replaces: [8]byte(machine.Key[:]), Expires: time.Now().Add(bootTime + b.settings().GiveUp).Unix()}
 	token, err := b.authority.Token(claim, head.String())

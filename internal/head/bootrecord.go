@@ -8,6 +8,7 @@ import (
 
 	"nightgrid/bootserver"
 	"nightgrid/internal/api"
+	"nightgrid/internal/link"
 	"nightgrid/internal/mac"
 )
 
@@ -30,6 +31,9 @@ type bootRecord struct {
 	stage    bootserver.Stage
 	reached  time.Time
 	ready    bool
+	excused  bool // the head cut it short, or it was another machine's, so it is no failure
+
+	claimant claimant // the latest, which outlasts boots
 
 	failures    int // in a row, before this boot
 	failedAt    bootserver.Stage
@@ -54,6 +58,12 @@ func (r bootRecord) booting() bool {
 	return !r.ready && time.Since(r.admitted) < patience
 }
 
+// outlivedBy is true if the node went on after this boot began, which is then not its own.
+// The margin is for a last heartbeat that a busy head reads late.
+func (r bootRecord) outlivedBy(node presence) bool {
+	return !r.ready && r.stage != stageEnrolled && node.heard.Sub(r.called) > link.Heartbeat/2
+}
+
 func (r bootRecord) withheld() bool {
 	return r.failures >= maxFailures && time.Since(r.failed) < withholdFor
 }
@@ -64,11 +74,11 @@ func (r *bootRecord) call(client bootserver.Client) (began bool) {
 	nextLoader := client.Firmware.IsPi() || client.Firmware != r.client.Firmware
 	asking := r.stage == "" || r.stage == bootserver.StageOffer
 	began = time.Since(r.called) > askingTime || !asking && (r.stage != bootserver.StageLoader || !nextLoader)
-	if began && !asking && !r.ready {
+	if began && !asking && !r.ready && !r.excused {
 		r.failures, r.failedAt, r.failed = r.failures+1, r.stage, time.Now()
 	}
 	if began {
-		r.stage, r.ready, r.admitted = "", false, time.Time{}
+		r.stage, r.ready, r.excused, r.admitted = "", false, false, time.Time{}
 	}
 	r.client, r.called = client, time.Now()
 	return began
@@ -96,7 +106,7 @@ func (b *bootPolicy) update(machine mac.Address, change func(*bootRecord)) {
 	}
 }
 
-func (b *bootPolicy) remember(client bootserver.Client) {
+func (b *bootPolicy) remember(client bootserver.Client, node presence) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	record, known := b.records[client.Machine]
@@ -110,7 +120,7 @@ func (b *bootPolicy) remember(client bootserver.Client) {
 		}
 	}
 	if known || len(b.records) < maxCallers {
-		if record.call(client) {
+		if record.excused = record.excused || record.outlivedBy(node); record.call(client) {
 			b.nodeLogs.add(logKey{mac: client.Machine}, api.StageBegin, fmt.Sprintf("its %s firmware asks to boot", client.Firmware))
 		}
 		b.records[client.Machine] = record
@@ -136,12 +146,19 @@ func (b *bootPolicy) forget(machine mac.Address) {
 
 func (b *bootPolicy) ready(machine mac.Address, networkWait time.Duration) {
 	b.update(machine, func(record *bootRecord) {
+		if record.stage != stageEnrolled {
+			return // it has only connected again, and the boot may be a claimant's
+		}
 		record.reach(stageReady)
 		record.ready, record.failures, record.networkWait = true, 0, networkWait
 	})
 }
 
-// forgive lets a machine that has failed to boot try again.
+func (b *bootPolicy) excuse(machine mac.Address) {
+	b.update(machine, func(record *bootRecord) { record.excused = true })
+}
+
+// forgive lets a machine that has failed to boot try again, and clears the report of a claimant.
 func (b *bootPolicy) forgive(machine mac.Address) {
-	b.update(machine, func(record *bootRecord) { record.failures = min(record.failures, 1) })
+	b.update(machine, func(record *bootRecord) { record.failures, record.claimant = min(record.failures, 1), claimant{} })
 }

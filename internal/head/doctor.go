@@ -100,6 +100,13 @@ func (h *Head) diagnoseBoot(machine journal.Machine) (findings []api.Finding) {
 			stage = record.failedAt
 		}
 	}
+	if record.claimant.recent() {
+		cause, next := splitAdvice(record.claimant.refusal)
+		add(record.claimant.code, api.Problem, fmt.Sprintf("%v ago, %s", time.Since(record.claimant.refused).Round(time.Second), cause), next)
+	}
+	if record.excused || record.outlivedBy(h.roster.presence(machine.Name)) {
+		stage = ""
+	}
 	if cause, next := h.explainStop(stage, record.client); cause != "" {
 		add("stopped-after-"+string(stage), api.Problem, cause, next)
 	}

@@ -40,7 +40,7 @@ func (h *Head) serveEnrolment(conn net.Conn) {
 	answer, err := h.enrol(enrolment)
 	if refusal, refused := errors.AsType[*link.RefusedError](err); refused {
 		h.log.Warn("refused a node", "from", conn.RemoteAddr(), "reason", refusal.Reason)
-		answer = link.Answer{Refusal: refusal.Reason}
+		answer = link.Answer{Refusal: refusal.Reason, Desktop: refusal.Desktop}
 	} else if err != nil {
 		return // with no answer, it asks again
 	}
@@ -64,6 +64,11 @@ func (h *Head) enrol(enrolment link.Enrolment) (answer link.Answer, err error) {
 		return answer, refuse(err)
 	}
 	key := link.Fingerprint(sha256.Sum256(enrolment.PublicKey))
+	if claim.Machine != "" {
+		if err := h.vet(claim, key); err != nil {
+			return answer, err
+		}
+	}
 	err = h.journal.Update(func(tx *journal.Tx) error {
 		machine := tx.Machines[answer.Name]
 		if answer.Measure = machine.Hardware.Flops == 0; machine.Key == key {
@@ -88,10 +93,7 @@ func (h *Head) enrol(enrolment link.Enrolment) (answer link.Answer, err error) {
 // spend uses up a token, so that the machine's key may be replaced.
 func (h *Head) spend(tx *journal.Tx, claim authority.Claim, machine journal.Machine) error {
 	if claim.Machine != "" {
-		if !machine.MAC.IsUnicast() || [8]byte(machine.Key[:]) != claim.Replaces {
-			return errors.New("this boot's ticket was used already, or the machine was forgotten")
-		}
-		return nil
+		return checkUnspent(claim, machine)
 	}
 	if _, spent := tx.Spent[claim.Nonce]; spent {
 		return errors.New("the token has been used; get a new one with `nightgrid node token`")
@@ -102,6 +104,13 @@ func (h *Head) spend(tx *journal.Tx, claim authority.Claim, machine journal.Mach
 		return fmt.Errorf("the name %s is in use; choose another with --name, or if that node has just died, try again in %v", machine.Name, link.LostAfter)
 	}
 	tx.Do(journal.Change{Spend: &journal.Spent{Nonce: claim.Nonce, Expires: time.Unix(claim.Expires+1, 0)}})
+	return nil
+}
+
+func checkUnspent(claim authority.Claim, machine journal.Machine) error {
+	if !machine.MAC.IsUnicast() || [8]byte(machine.Key[:]) != claim.Replaces {
+		return errors.New("this boot's ticket was used already, or the machine was forgotten")
+	}
 	return nil
 }
 

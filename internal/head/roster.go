@@ -1,6 +1,7 @@
 package head
 
 import (
+	"context"
 	"net/netip"
 	"slices"
 	"sync"
@@ -130,6 +131,21 @@ func (r *roster) presence(name job.NodeName) presence {
 }
 
 func (p presence) live() bool { return p.peer != nil && !p.doubted && time.Since(p.heard) < quietAfter }
+
+// stillRuns waits until a node is heard again, or has been silent for too long.
+// It does not wait for one that was reset, as no PC boots within quietAfter. It
+// trusts neither doubt nor a lost connection, since a claimant can cause both.
+func (r *roster) stillRuns(ctx context.Context, name job.NodeName) bool {
+	for asked := time.Now(); ctx.Err() == nil; time.Sleep(link.Heartbeat / 40) {
+		switch node := r.presence(name); {
+		case node.farewell != nil || time.Since(node.heard) >= quietAfter:
+			return false
+		case node.heard.After(asked):
+			return true
+		}
+	}
+	return false
+}
 
 // live lists the nodes that can be given work, by name.
 func (r *roster) live() (names []job.NodeName) {

@@ -44,6 +44,7 @@ type Answer struct {
 	Name        job.NodeName `cbor:"2,keyasint,omitempty"`
 	Certificate []byte       `cbor:"3,keyasint,omitempty"`
 	Measure     bool         `cbor:"4,keyasint,omitempty"` // the head does not know the machine's speed
+	Desktop     bool         `cbor:"5,keyasint,omitempty"` // the refusal is no fault: the PC's room is needed
 }
 
 // Purpose is what a stream carries.

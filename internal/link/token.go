@@ -50,7 +50,7 @@ const TicketFile = "/ticket"
 
 // Ticket is the head's instructions for one boot.
 type Ticket struct {
-	Token  string        `cbor:"1,keyasint"`
+	Token  string        `cbor:"1,keyasint"` // with none, the machine restarts at once
 	MAC    []byte        `cbor:"2,keyasint"` // of the card that the machine booted from
 	GiveUp time.Duration `cbor:"3,keyasint"` // how long to look for the head
 	Orders Orders        `cbor:"4,keyasint"`

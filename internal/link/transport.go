@@ -21,7 +21,10 @@ const Protocol = "nightgrid"
 const Patience = 10 * time.Second
 
 // RefusedError is the head's no. Asking again will not change it.
-type RefusedError struct{ Reason string }
+type RefusedError struct {
+	Reason  string
+	Desktop bool // as in Answer
+}
 
 func (e *RefusedError) Error() string { return "the head refused: " + e.Reason }
 
@@ -63,7 +66,7 @@ func Ask[T Enrolment | Open](conn net.Conn, question T) (Answer, error) {
 	}
 	answer, _, err := wire.Receive[Answer](conn)
 	if err == nil && answer.Refusal != "" {
-		err = &RefusedError{answer.Refusal}
+		err = &RefusedError{answer.Refusal, answer.Desktop}
 	}
 	return answer, errors.Join(err, conn.SetDeadline(time.Time{}))
 }
