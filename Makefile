@@ -15,7 +15,7 @@ AGAIN := $(CURDIR)/.tools/again
 DEMO_NEEDS := qemu-system-x86 ovmf ipxe-qemu mmdebstrap debian-archive-keyring
 QUICK_NEEDS := mmdebstrap debian-archive-keyring gcc libc6-dev python3 util-linux e2fsprogs bzip2 git rsync sqlite3 python3-pip r-base-core slapd nslcd libnss-ldapd
 TEST_NEEDS := $(DEMO_NEEDS) ncbi-blast+ cpio qemu-system-arm qemu-efi-aarch64 dnsmasq-base isc-dhcp-relay nftables ethtool iproute2 mtools e2fsprogs \
-	docker-registry nfs-ganesha nfs-ganesha-vfs python3-numpy xz-utils
+	docker-registry nfs-ganesha nfs-ganesha-vfs python3-numpy xz-utils swtpm
 BENCH_NEEDS := $(DEMO_NEEDS) busybox-static slurmctld slurmd slurm-client munge dnsmasq-base kea-dhcp4-server ethtool nbd-server e2fsprogs \
 	nfs-ganesha nfs-ganesha-vfs python3-numpy python3-scipy
 

@@ -25,23 +25,31 @@ type identity struct {
 	unmeasured  bool // the head wants its speed
 }
 
+// applicant is a new key, and the request to certify it.
+type applicant struct {
+	key       *ecdsa.PrivateKey
+	enrolment link.Enrolment
+}
+
+func newApplicant(token link.Token, name job.NodeName) (a applicant, err error) {
+	a.enrolment = link.Enrolment{Version: link.Version, Name: name}
+	if a.key, err = ecdsa.GenerateKey(elliptic.P256(), rand.Reader); err != nil {
+		return a, err
+	}
+	if a.enrolment.PublicKey, err = x509.MarshalPKIXPublicKey(a.key.Public()); err != nil {
+		return a, err
+	}
+	a.enrolment.Token, err = token.Encode()
+	return a, err
+}
+
 // enrol trades the token for a certificate, trying until ctx ends.
-func enrol(ctx context.Context, token link.Token, name job.NodeName) (identity, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return identity{}, err
-	}
-	enrolment := link.Enrolment{Version: link.Version, Name: name}
-	if enrolment.PublicKey, err = x509.MarshalPKIXPublicKey(key.Public()); err != nil {
-		return identity{}, err
-	}
-	if enrolment.Token, err = token.Encode(); err != nil {
-		return identity{}, err
-	}
+func (a applicant) enrol(ctx context.Context, token link.Token, proof link.Proof) (identity, error) {
+	a.enrolment.Proof = proof
 	for {
-		answer, err := offer(ctx, token, enrolment)
+		answer, err := offer(ctx, token, a.enrolment)
 		if err == nil {
-			return identity{answer.Name, tls.Certificate{Certificate: [][]byte{answer.Certificate}, PrivateKey: key}, answer.Measure}, nil
+			return identity{answer.Name, tls.Certificate{Certificate: [][]byte{answer.Certificate}, PrivateKey: a.key}, answer.Measure}, nil
 		}
 		if refused(err) {
 			return identity{}, err

@@ -23,6 +23,7 @@ import (
 	"nightgrid/nodeagent/sandbox"
 	"nightgrid/nodeagent/speed"
 	"nightgrid/nodeagent/system"
+	"nightgrid/nodeagent/tpm"
 )
 
 // joinPatience is how long an ordinary machine looks for its head at first.
@@ -96,11 +97,18 @@ func (n *node) run(ctx context.Context) error {
 	defer found()
 	go n.pulseUntil(search)
 
+	applicant, err := newApplicant(token, n.options.Name)
+	if err != nil {
+		return err
+	}
 	var drivers []string
+	var proof link.Proof
 	if n.booted() {
+		awaitProof := startProof(n.log, n.options.Pinned, func() (link.Proof, error) { return tpm.Prove(tpm.Device, applicant.enrolment) })
 		if drivers, err = n.bringUp(ctx, search, fail); err != nil {
 			return err
 		}
+		proof = awaitProof(search)
 	}
 	n.hardware = system.Inventory()
 	n.hardware.Drivers, n.hardware.NoLimits, n.hardware.Wakes = drivers, n.options.NoLimits, n.wakes
@@ -111,7 +119,7 @@ func (n *node) run(ctx context.Context) error {
 		return err
 	}
 	defer tree.Close()
-	n.identity, err = enrol(search, token, n.options.Name)
+	n.identity, err = applicant.enrol(search, token, proof)
 	if refusal, is := errors.AsType[*link.RefusedError](err); is && refusal.Desktop && n.booted() {
 		n.pulse(pulse{Orders: &link.Orders{Left: farewellTime, Then: link.Restart}})
 		return errDismissed

@@ -46,6 +46,7 @@ type Options struct {
 	// drivers, network or clock yet.
 	BootMAC net.HardwareAddr
 	Drivers []string // to load although no device asks for them
+	Pinned  bool     // the head knows its TPM
 	// GiveUp is how long to look for the head. Zero means for ever, once joined.
 	GiveUp time.Duration
 }

@@ -28,6 +28,7 @@ const (
 	standInName    = "pc"
 	standInCard    = "52:54:00:00:00:01"
 	standInAddress = "10.77.0.11"
+	standInConfig  = "[[room]]\nname = 'lab'\nalways_free = true\n" + lab.Alone
 )
 
 // standIn takes a PC's boot one step at a time, with no virtual machine.
@@ -40,7 +41,7 @@ type standIn struct {
 func newStandIn(t *testing.T) standIn {
 	t.Helper()
 	r := newRoom(t)
-	r.Serve(lab.Serial+"[[room]]\nname = 'lab'\nalways_free = true\n"+lab.Alone, lab.OwnNetwork()...)
+	r.Serve(standInConfig, lab.OwnNetwork()...)
 	r.Root().Run("node", "approve", standInCard, "--name", standInName, "--address", standInAddress)
 	return standIn{r, r.Root(), r.Machine(standInCard, standInAddress+"/24")}
 }
@@ -140,8 +141,10 @@ func TestASecondClaimantToALiveNodeIsRefused(t *testing.T) {
 	id := alice.Submit("sh", "-c", "echo up; until [ -e done ]; do sleep 0.2; done")
 	alice.UntilPrinted(id, "up")
 
-	// It is quick enough to get a ticket between two heartbeats.
-	s.Contains(s.offer(s.enrolment(s.token())).Refusal, "while that node was running")
+	// This claimant is quick enough to get a ticket between two heartbeats.
+	var token string
+	s.Until("a ticket", func() bool { s.call(); _, token = s.fetch(); return token != "" })
+	s.Contains(s.offer(s.enrolment(token)).Refusal, "while that node was running")
 	// These are not, and are more than may fail in a row.
 	for range 3 {
 		s.call()

@@ -158,7 +158,7 @@ func (b *bootPolicy) Initramfs(client bootserver.Client, head netip.AddrPort) ([
 	// The node counts from its kernel's start, which a slow transfer puts off.
 	orders := b.ordersFor(machine.Name)
 	orders.Left = max(orders.Left/2, orders.Left-bootTime)
-	ticket := link.Ticket{Token: token, MAC: client.Machine[:], GiveUp: b.settings().GiveUp, Orders: orders}
+	ticket := link.Ticket{Token: token, MAC: client.Machine[:], GiveUp: b.settings().GiveUp, Orders: orders, Pinned: isPinned(machine)}
 	if len(b.settings().Shares) > 0 {
 		ticket.Drivers = []string{"nfsv4"}
 	}

@@ -104,7 +104,9 @@ func (h *Head) diagnoseBoot(machine journal.Machine) (findings []api.Finding) {
 		cause, next := splitAdvice(record.claimant.refusal)
 		add(record.claimant.code, api.Problem, fmt.Sprintf("%v ago, %s", time.Since(record.claimant.refused).Round(time.Second), cause), next)
 	}
-	if record.excused || record.outlivedBy(h.roster.presence(machine.Name)) {
+	// A boot whose TPM was refused looks like one that never called back.
+	explained := record.claimant.recent() && record.claimant.code == wrongTPM && stage == bootserver.StageInitramfs
+	if explained || record.excused || record.outlivedBy(h.roster.presence(machine.Name)) {
 		stage = ""
 	}
 	if cause, next := h.explainStop(stage, record.client); cause != "" {

@@ -64,8 +64,10 @@ func (h *Head) enrol(enrolment link.Enrolment) (answer link.Answer, err error) {
 		return answer, refuse(err)
 	}
 	key := link.Fingerprint(sha256.Sum256(enrolment.PublicKey))
+	var signer link.Fingerprint
 	if claim.Machine != "" {
-		if err := h.vet(claim, key); err != nil {
+		signer = enrolment.Signer()
+		if err := h.vet(claim, key, signer); err != nil {
 			return answer, err
 		}
 	}
@@ -78,6 +80,10 @@ func (h *Head) enrol(enrolment link.Enrolment) (answer link.Answer, err error) {
 			return refuse(err)
 		}
 		machine.Name, machine.Key, machine.Relayed = answer.Name, key, h.boot.record(machine.MAC).client.Relayed
+		if machine.TPM != signer && !isPinned(machine) {
+			machine.TPM = signer
+			tx.After(func() { h.nodeLogs.add(logKey{mac: machine.MAC}, stageEnrolled, "its TPM is pinned") })
+		}
 		tx.Do(journal.Change{Put: &machine})
 		h.roster.drop(machine.Name)
 		h.crashed(tx, machine.Name, "its node "+string(machine.Name)+" restarted")

@@ -36,6 +36,7 @@ type Enrolment struct {
 	Token     string       `cbor:"2,keyasint"`
 	Name      job.NodeName `cbor:"3,keyasint,omitempty"` // a booted machine is named by the head
 	PublicKey []byte       `cbor:"4,keyasint"`
+	Proof     Proof        `cbor:"5,keyasint,omitzero"` // from a booted machine that has a TPM
 }
 
 // Answer is the head's first reply to an Enrolment or on a stream.

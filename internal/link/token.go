@@ -56,4 +56,5 @@ type Ticket struct {
 	Orders Orders        `cbor:"4,keyasint"`
 	// Drivers are to be loaded although no device asks for them.
 	Drivers []string `cbor:"5,keyasint,omitempty"`
+	Pinned  bool     `cbor:"6,keyasint,omitempty"` // it cannot enrol without its TPM
 }
