@@ -38,11 +38,11 @@ func RunPID1() error {
 	defer dismiss(nil)
 	orders, ended := make(chan link.Orders), make(chan error, 1)
 	ticket, err := boot()
-	if err != nil {
+	if err != nil || ticket.Token == "" {
 		ended <- err
 	} else {
 		go func() {
-			options := Options{Token: ticket.Token, BootMAC: ticket.MAC, Drivers: ticket.Drivers, GiveUp: ticket.GiveUp}
+			options := Options{Token: ticket.Token, BootMAC: ticket.MAC, Drivers: ticket.Drivers, Pinned: ticket.Pinned, GiveUp: ticket.GiveUp}
 			_, err := supervise(ctx, options, os.Stderr, func(o link.Orders) { orders <- o })
 			ended <- err
 		}()

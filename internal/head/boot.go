@@ -72,7 +72,8 @@ func (b *bootPolicy) machine(address mac.Address) (machine journal.Machine, appr
 
 // Admit gives a boot file to approved machines only.
 func (b *bootPolicy) Admit(client bootserver.Client) error {
-	b.remember(client)
+	machine, _ := b.machine(client.Machine)
+	b.remember(client, b.roster.presence(machine.Name))
 	err := b.admit(client)
 	b.update(client.Machine, func(record *bootRecord) {
 		if record.admitted, record.refusal = time.Now(), ""; err != nil {
@@ -139,6 +140,13 @@ func (b *bootPolicy) Initramfs(client bootserver.Client, head netip.AddrPort) ([
 	if !approved || !record.booting() || record.stage == stageEnrolled {
 		return nil, errors.New("an initramfs was asked for, but its firmware was given no boot file just before")
 	}
+	if record.outlivedBy(b.roster.presence(machine.Name)) {
+		return nil, b.turnAwaySecond(machine)
+	}
+	if b.sendsToDesktop(machine) {
+		// The agent restarts the PC. Not every loader can be trusted to, if a file is refused.
+		return b.parts.initramfs(client.Arch, machine.Hardware, link.Ticket{})
+	}
 	claim := authority.Claim{Machine: machine.Name, Replaces: [8]byte(machine.Key[:]), Expires: time.Now().Add(bootTime + b.settings().GiveUp).Unix()}
 	token, err := b.authority.Token(claim, head.String())
 	if err != nil {
@@ -150,7 +158,7 @@ func (b *bootPolicy) Initramfs(client bootserver.Client, head netip.AddrPort) ([
 	// The node counts from its kernel's start, which a slow transfer puts off.
 	orders := b.ordersFor(machine.Name)
 	orders.Left = max(orders.Left/2, orders.Left-bootTime)
-	ticket := link.Ticket{Token: token, MAC: client.Machine[:], GiveUp: b.settings().GiveUp, Orders: orders}
+	ticket := link.Ticket{Token: token, MAC: client.Machine[:], GiveUp: b.settings().GiveUp, Orders: orders, Pinned: isPinned(machine)}
 	if len(b.settings().Shares) > 0 {
 		ticket.Drivers = []string{"nfsv4"}
 	}

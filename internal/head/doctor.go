@@ -100,6 +100,15 @@ func (h *Head) diagnoseBoot(machine journal.Machine) (findings []api.Finding) {
 			stage = record.failedAt
 		}
 	}
+	if record.claimant.recent() {
+		cause, next := splitAdvice(record.claimant.refusal)
+		add(record.claimant.code, api.Problem, fmt.Sprintf("%v ago, %s", time.Since(record.claimant.refused).Round(time.Second), cause), next)
+	}
+	// A boot whose TPM was refused looks like one that never called back.
+	explained := record.claimant.recent() && record.claimant.code == wrongTPM && stage == bootserver.StageInitramfs
+	if explained || record.excused || record.outlivedBy(h.roster.presence(machine.Name)) {
+		stage = ""
+	}
 	if cause, next := h.explainStop(stage, record.client); cause != "" {
 		add("stopped-after-"+string(stage), api.Problem, cause, next)
 	}

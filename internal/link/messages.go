@@ -36,6 +36,7 @@ type Enrolment struct {
 	Token     string       `cbor:"2,keyasint"`
 	Name      job.NodeName `cbor:"3,keyasint,omitempty"` // a booted machine is named by the head
 	PublicKey []byte       `cbor:"4,keyasint"`
+	Proof     Proof        `cbor:"5,keyasint,omitzero"` // from a booted machine that has a TPM
 }
 
 // Answer is the head's first reply to an Enrolment or on a stream.
@@ -44,6 +45,7 @@ type Answer struct {
 	Name        job.NodeName `cbor:"2,keyasint,omitempty"`
 	Certificate []byte       `cbor:"3,keyasint,omitempty"`
 	Measure     bool         `cbor:"4,keyasint,omitempty"` // the head does not know the machine's speed
+	Desktop     bool         `cbor:"5,keyasint,omitempty"` // the refusal is no fault: the PC's room is needed
 }
 
 // Purpose is what a stream carries.
