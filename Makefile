@@ -8,18 +8,18 @@ OTHER_ARCH := $(filter-out $(shell go env GOARCH),amd64 arm64)
 # A virtual classroom is namespaces, and those need root.
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=NIGHTGRID_CACHE)
 SAY_SUDO := $(if $(SUDO),@echo "Using sudo to build a virtual classroom in private namespaces." >&2)
-TEST = go test -exec '$(SUDO) env CI=$(CI) NIGHTGRID_AGAIN=$(1) NIGHTGRID_SAMPLES=$(NIGHTGRID_SAMPLES) RAPID_SEED=$(SEED) RAPID_NOFAILFILE=true NIGHTGRID_TEST_PROGRAMS=$(CURDIR)/.tools/programs'
+TEST = go test -exec '$(SUDO) env CI=$(CI) NIGHTGRID_CUTS=$(NIGHTGRID_CUTS) NIGHTGRID_AGAIN=$(1) NIGHTGRID_SAMPLES=$(NIGHTGRID_SAMPLES) RAPID_SEED=$(SEED) RAPID_NOFAILFILE=true NIGHTGRID_TEST_PROGRAMS=$(CURDIR)/.tools/programs'
 # The tests in which the emulated firmware hung. The second time, that fails them.
 AGAIN := $(CURDIR)/.tools/again
 
 DEMO_NEEDS := qemu-system-x86 ovmf ipxe-qemu mmdebstrap debian-archive-keyring
-QUICK_NEEDS := mmdebstrap debian-archive-keyring gcc libc6-dev python3 util-linux e2fsprogs bzip2 git rsync sqlite3 python3-pip r-base-core slapd nslcd libnss-ldapd
+QUICK_NEEDS := mmdebstrap debian-archive-keyring gcc libc6-dev python3 util-linux e2fsprogs bzip2 git rsync sqlite3 python3-pip r-base-core slapd nslcd libnss-ldapd curl iproute2
 TEST_NEEDS := $(DEMO_NEEDS) ncbi-blast+ cpio qemu-system-arm qemu-efi-aarch64 dnsmasq-base isc-dhcp-relay nftables ethtool iproute2 mtools e2fsprogs \
 	docker-registry nfs-ganesha nfs-ganesha-vfs python3-numpy xz-utils swtpm
 BENCH_NEEDS := $(DEMO_NEEDS) busybox-static slurmctld slurmd slurm-client munge dnsmasq-base kea-dhcp4-server ethtool nbd-server e2fsprogs \
 	nfs-ganesha nfs-ganesha-vfs python3-numpy python3-scipy
 
-.PHONY: build demo test lint quick-test vm-test fuzz bench install
+.PHONY: build demo test lint quick-test vm-test soak fuzz bench install
 
 build:
 	$(STATIC) -o bin/ ./cmd/...
@@ -59,6 +59,9 @@ vm-test: build
 	@: > $(AGAIN)
 	$(call TEST,$(AGAIN)) -count 1 -timeout 22m -parallel 3 ./qemu-tests $(ARGS)
 	@test ! -s $(AGAIN) || $(call TEST) -count 1 -v -run "^($$(sort -u $(AGAIN) | paste -sd '|'))$$" ./qemu-tests
+
+soak:
+	NIGHTGRID_CUTS=20 $(MAKE) vm-test ARGS='-v -run PowerCuts'
 
 FUZZTIME ?= 50000x
 fuzz:

@@ -203,6 +203,7 @@ func (s *Server) offerBootFile(network *Network, request, reply *dhcpv4.DHCPv4) 
 	if !wantsBootFile(request) {
 		return false
 	}
+	s.downloads.abort(mac.Address(request.ClientHWAddr))
 	client, err := identify(request)
 	if client.Proxied, client.Relayed = network.IsProxy(), isSet(request.GatewayIPAddr); err == nil {
 		err = s.Policy.Admit(client)

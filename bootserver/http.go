@@ -36,7 +36,8 @@ func Tune(conn *net.TCPConn) {
 		// hold our FIN for minutes, so we reset instead, with little left unsent.
 		_ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
 		_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, 256<<10)
-		_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, 20_000)
+		// It opens the initramfs, and is then silent while the kernel is checked and unpacked.
+		_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, 90_000)
 		// With five packets in flight and no SACK, most losses end in a timeout.
 		// BBR would take those for a slow link, and pace a kernel out over minutes.
 		const leastTimeout, microseconds = 45, 20_000 // TCP_RTO_MIN_US, since Linux 6.15
@@ -81,7 +82,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.Method == http.MethodHead {
 		return
 	}
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(transferLimit))
+	defer s.downloads.begin(file.sent.Machine, w)()
 	if _, err := io.Copy(w, file.Reader); err == nil {
 		s.sent(file)
 	}

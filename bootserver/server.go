@@ -64,11 +64,12 @@ type Server struct {
 	// Port is where ServeHTTP answers on each network's address.
 	Port uint16
 
-	callers callers
-	closed  atomic.Bool
-	loops   []func()
-	closers []func()
-	serving sync.WaitGroup
+	callers   callers
+	downloads downloads
+	closed    atomic.Bool
+	loops     []func()
+	closers   []func()
+	serving   sync.WaitGroup
 }
 
 // Listen opens the DHCP and TFTP ports of networks that are attached.

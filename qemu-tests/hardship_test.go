@@ -83,3 +83,27 @@ func TestNothingWaitsForEverAndThreeFailuresAreEnough(t *testing.T) {
 	untilShown(r, pc, "no head answers", 1)
 	untilShown(r, pc, "Start PXE", starts+1)
 }
+
+func TestAPCThatIsResetOrStallsInItsDownload(t *testing.T) {
+	t.Parallel()
+	r := newRoom(t)
+	r.Serve(lab.Serial+lab.Alone, lab.OwnNetwork("--enrol", "1h")...)
+	pc := r.Boot(lab.Model{Firmware: lab.UEFI})
+	downloading := func(boots int) {
+		untilLogged(r, pc, "kernel vmlinuz", boots)
+		r.Until("the initramfs to be under way", func() bool {
+			return r.Root().Shell("ss -Htn state established sport = 7170 | awk '$2 > 200000'") != "" || strings.Contains(r.NodeLog(pc), "initramfs initramfs")
+		})
+	}
+	downloading(1)
+	pc.CutPower()
+	r.Must(pc.PowerOn())
+	downloading(2)
+	_, stopped := pc.Monitor("stop")
+	<-time.After(30 * time.Second)
+	_, continued := pc.Monitor("cont")
+	r.Must(stopped, continued)
+	runsAJob(r, pc)
+	labtest.Equal(r, "the loads that failed", strings.Count(pc.Console(), "could not load"), 0)
+	t.Log(r.NodeLog(pc))
+}

@@ -2,7 +2,6 @@ package link
 
 import (
 	"context"
-	"crypto/sha256"
 	"crypto/tls"
 	"errors"
 	"io"
@@ -31,32 +30,12 @@ func (e *RefusedError) Error() string { return "the head refused: " + e.Reason }
 // Dial connects to the head that issued the token. Without a certificate, the
 // connection is good only for an Enrolment.
 func Dial(ctx context.Context, token Token, certificate ...tls.Certificate) (net.Conn, error) {
-	var failures error
-	for _, address := range token.Addresses {
-		conn, err := DialKey(ctx, address, token.Head, certificate...)
-		if err == nil {
-			return conn, nil
-		}
-		failures = errors.Join(failures, err)
-	}
-	return nil, failures
+	return DialAny(ctx, token.Addresses, token.Head, Protocol, certificate...)
 }
 
-// DialKey connects to the head or the node that has the key.
+// DialKey connects to the node that has the key.
 func DialKey(ctx context.Context, address string, key Fingerprint, certificate ...tls.Certificate) (net.Conn, error) {
-	dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: Patience}, Config: &tls.Config{
-		MinVersion: tls.VersionTLS13, NextProtos: []string{Protocol}, Certificates: certificate,
-		CurvePreferences: []tls.CurveID{tls.X25519},
-		// The key is pinned instead, because a PC's clock may be years off.
-		InsecureSkipVerify: true, //nolint:gosec // see VerifyConnection
-		VerifyConnection: func(state tls.ConnectionState) error {
-			if sha256.Sum256(state.PeerCertificates[0].RawSubjectPublicKeyInfo) != key {
-				return errors.New("another machine than the expected one answers there")
-			}
-			return nil
-		},
-	}}
-	return dialer.DialContext(ctx, "tcp", address)
+	return dialPinned(ctx, address, key, Protocol, certificate)
 }
 
 // Ask sends an Enrolment or an Open, and waits for the Answer.
