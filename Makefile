@@ -17,7 +17,7 @@ QUICK_NEEDS := mmdebstrap debian-archive-keyring gcc libc6-dev python3 util-linu
 TEST_NEEDS := $(DEMO_NEEDS) ncbi-blast+ cpio qemu-system-arm qemu-efi-aarch64 dnsmasq-base isc-dhcp-relay nftables ethtool iproute2 mtools e2fsprogs \
 	docker-registry nfs-ganesha nfs-ganesha-vfs python3-numpy xz-utils swtpm
 BENCH_NEEDS := $(DEMO_NEEDS) busybox-static slurmctld slurmd slurm-client munge dnsmasq-base kea-dhcp4-server ethtool nbd-server e2fsprogs \
-	nfs-ganesha nfs-ganesha-vfs python3-numpy python3-scipy
+	nfs-ganesha nfs-ganesha-vfs python3-numpy python3-scipy zstd
 
 .PHONY: build demo test lint quick-test vm-test soak fuzz bench install
 

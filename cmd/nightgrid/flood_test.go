@@ -67,7 +67,7 @@ func TestPromise6AFloodLeavesTheHeadServing(t *testing.T) {
 	token := func(u labtest.User) string { return strings.TrimSpace(u.Run("token", "add", "laptop")) }
 	alices, bobs := token(alice), token(bob)
 
-	r.Contains(f.answer(f.open(1, api.Protocol, []byte("POST /v1/jobs HTTP/1.1\r\nHost: h\r\nContent-Length: 100\r\n\r\n"))[0]), "401 Unauthorized")
+	r.Contains(f.answer(f.open(1, api.Protocol, []byte("POST /v1/jobs HTTP/1.1\r\nHost: h\r\nContent-Length: 100\r\n\r\n"))[0]), "HTTP/1.1 401")
 	r.Contains(f.answer(f.open(1, api.Protocol, fmt.Appendf(nil, "GET /v1/jobs HTTP/1.1\r\nHost: %s\r\n\r\n", strings.Repeat("h", 30<<10)))[0]), "431 Request Header")
 	labtest.Equal(r, "the answer to an enrolment of 4 GB", f.answer(f.open(1, link.Protocol, binary.BigEndian.AppendUint64(nil, 1<<32-1))[0]), "")
 

@@ -25,7 +25,7 @@ import (
 
 const (
 	loginFormat   = 1
-	tokenVariable = "NIGHTGRID_TOKEN" //nolint:gosec // a name, not a secret
+	tokenVariable = "NIGHTGRID_TOKEN"
 	maxToken      = 64 << 10
 )
 

@@ -93,14 +93,14 @@ func (h *Head) startAPI(context.Context) error {
 		return fmt.Errorf("open the socket in %s: %w", h.options.State, err)
 	}
 	routes := h.routes()
-	h.serveCalls(s, func(w http.ResponseWriter, r *http.Request, c *call) { h.serveAs(c.caller, routes, w, r) })
-	h.serveCalls(h.port.calls, func(w http.ResponseWriter, r *http.Request, c *call) { h.serveRemote(c, routes, w, r) })
+	h.serveCalls(s, 0, func(w http.ResponseWriter, r *http.Request, c *call) { h.serveAs(c.caller, routes, w, r) })
+	h.serveCalls(h.port.calls, time.Minute, func(w http.ResponseWriter, r *http.Request, c *call) { h.serveRemote(c, routes, w, r) })
 	return nil
 }
 
-func (h *Head) serveCalls(listener net.Listener, serve func(http.ResponseWriter, *http.Request, *call)) {
+func (h *Head) serveCalls(listener net.Listener, idle time.Duration, serve func(http.ResponseWriter, *http.Request, *call)) {
 	h.serveHTTP(listener, &http.Server{
-		ReadHeaderTimeout: link.Patience, MaxHeaderBytes: 16 << 10,
+		ReadHeaderTimeout: link.Patience, IdleTimeout: idle, MaxHeaderBytes: 16 << 10, DisableGeneralOptionsHandler: true,
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			return context.WithValue(ctx, callKey{}, conn)
 		},

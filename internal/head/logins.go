@@ -88,11 +88,12 @@ func (h *Head) addLogin(ctx context.Context, who caller, asked api.NewLogin) (ap
 	return described, h.journal.Update(func(tx *journal.Tx) error {
 		count := 0
 		for id, other := range tx.Logins {
-			if other.Expires.Before(tx.Now) {
+			switch {
+			case other.Expires.Before(tx.Now):
 				tx.Do(journal.Change{Revoke: &id})
-			} else if other.UID == login.UID && strings.EqualFold(other.Name, login.Name) {
+			case other.UID == login.UID && strings.EqualFold(other.Name, login.Name):
 				return badRequest(fmt.Errorf("%s has a token %q; choose another name, or revoke that one first", login.User, other.Name))
-			} else if other.UID == login.UID {
+			case other.UID == login.UID:
 				count++
 			}
 		}

@@ -26,7 +26,7 @@ type Machine struct {
 	Relayed bool             `cbor:"8,keyasint,omitempty"`  // the head's broadcasts do not reach it
 	WalkIn  time.Time        `cbor:"9,keyasint,omitzero"`   // when someone last took it back
 	Faulty  bool             `cbor:"10,keyasint,omitempty"` // the head has drained it
-	// TPM is the endorsement key that it showed first, and must prove ever after.
+	// TPM is the key with which its TPM first signed, and must ever after.
 	TPM link.Fingerprint `cbor:"11,keyasint,omitzero"`
 }
 
