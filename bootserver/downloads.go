@@ -1,42 +1,31 @@
 package bootserver
 
 import (
-	"net/http"
+	"context"
+	"net"
 	"sync"
-	"time"
 
 	"nightgrid/internal/mac"
 )
 
-// downloads are each machine's latest over HTTP, for as long as it is being sent.
-type downloads struct {
-	mu     sync.Mutex
-	latest map[mac.Address]*http.ResponseController
+type connKey struct{}
+
+// ConnContext is for the http.Server that calls ServeHTTP.
+func ConnContext(ctx context.Context, conn net.Conn) context.Context {
+	return context.WithValue(ctx, connKey{}, conn)
 }
 
-func (d *downloads) begin(machine mac.Address, w http.ResponseWriter) (end func()) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.latest == nil {
-		d.latest = map[mac.Address]*http.ResponseController{}
-	}
-	download := http.NewResponseController(w)
-	_ = download.SetWriteDeadline(time.Now().Add(transferLimit))
-	d.latest[machine] = download
-	return func() {
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		if d.latest[machine] == download {
-			delete(d.latest, machine)
-		}
-	}
+// downloads holds each machine's latest connection over HTTP.
+type downloads struct{ latest sync.Map }
+
+func (d *downloads) note(ctx context.Context, machine mac.Address) {
+	d.latest.Store(machine, ctx.Value(connKey{}))
 }
 
-// abort frees the ports of a machine that was reset, since GRUB will use them again.
+// abort frees the port of a machine that was reset in a download, since GRUB will use it again.
 func (d *downloads) abort(machine mac.Address) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if download := d.latest[machine]; download != nil {
-		_ = download.SetWriteDeadline(time.Unix(1, 0))
+	latest, _ := d.latest.LoadAndDelete(machine)
+	if conn, noted := latest.(net.Conn); noted {
+		conn.Close()
 	}
 }

@@ -38,6 +38,8 @@ func Tune(conn *net.TCPConn) {
 		_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, 256<<10)
 		// It opens the initramfs, and is then silent while the kernel is checked and unpacked.
 		_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, 90_000)
+		const longestTimeout = 44 // TCP_RTO_MAX_MS, since Linux 6.15; once awake, GRUB waits only 16 s
+		_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, longestTimeout, 8_000)
 		// With five packets in flight and no SACK, most losses end in a timeout.
 		// BBR would take those for a slow link, and pace a kernel out over minutes.
 		const leastTimeout, microseconds = 45, 20_000 // TCP_RTO_MIN_US, since Linux 6.15
@@ -82,7 +84,8 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.Method == http.MethodHead {
 		return
 	}
-	defer s.downloads.begin(file.sent.Machine, w)()
+	s.downloads.note(r.Context(), file.sent.Machine)
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(transferLimit))
 	if _, err := io.Copy(w, file.Reader); err == nil {
 		s.sent(file)
 	}

@@ -1,6 +1,7 @@
 package qemutests
 
 import (
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -89,10 +90,12 @@ func TestAPCThatIsResetOrStallsInItsDownload(t *testing.T) {
 	r := newRoom(t)
 	r.Serve(lab.Serial+lab.Alone, lab.OwnNetwork("--enrol", "1h")...)
 	pc := r.Boot(lab.Model{Firmware: lab.UEFI})
+	// Just after the kernel, a connection with under 10 MB done is the initramfs's.
+	begun := regexp.MustCompile(`bytes_acked:\d{1,7} `)
 	downloading := func(boots int) {
 		untilLogged(r, pc, "kernel vmlinuz", boots)
 		r.Until("the initramfs to be under way", func() bool {
-			return r.Root().Shell("ss -Htn state established sport = 7170 | awk '$2 > 200000'") != "" || strings.Contains(r.NodeLog(pc), "initramfs initramfs")
+			return begun.MatchString(r.Root().Shell("ss -Htin state established sport = 7170")) || strings.Count(r.NodeLog(pc), "initramfs initramfs") >= boots
 		})
 	}
 	downloading(1)

@@ -152,7 +152,10 @@ func (h *Head) servePort() {
 			routes.ServeHTTP(w, r)
 		}
 	}
-	h.serveHTTP(h.port.plain, &http.Server{Handler: http.HandlerFunc(route), ReadTimeout: link.Patience, IdleTimeout: time.Minute, MaxHeaderBytes: 16 << 10})
+	h.serveHTTP(h.port.plain, &http.Server{
+		Handler: http.HandlerFunc(route), ConnContext: bootserver.ConnContext,
+		ReadTimeout: link.Patience, IdleTimeout: time.Minute, MaxHeaderBytes: 16 << 10,
+	})
 	secure := h.authority.TLS()
 	secure.NextProtos = append(secure.NextProtos, api.Protocol)
 	for _, listener := range h.port.listeners {
