@@ -169,11 +169,11 @@ func (h *Head) putInput(r *http.Request, who caller, ref job.Ref) error {
 				return misused
 			}
 			defer h.watchers.notify(ref.Job)
-			if err := spooled.PutInput(offset, data, flag(r, "end")); err != nil {
-				return fmt.Errorf("the job's input could not be kept: %w", err)
-			}
-			if _, _, over, _ := h.spoolOf(who, ref); over {
+			err = spooled.PutInput(offset, data, flag(r, "end"))
+			if _, _, over, _ := h.spoolOf(who, ref); over { // meanwhile, and its earlier input went with it
 				return spooled.DeleteInput()
+			} else if err != nil {
+				return fmt.Errorf("the job's input could not be kept: %w", err)
 			}
 			return nil
 		}
