@@ -20,7 +20,7 @@ func (c *Client) Backup(ctx context.Context, to io.Writer) error {
 			return err
 		}
 		if failure := r.Trailer.Get(FailureTrailer); failure != "" {
-			return fmt.Errorf("the head could not make the backup: %s; free some space on its disk if that is full", failure)
+			return fmt.Errorf("the head could not make the backup: %s", failure)
 		}
 		return nil
 	})

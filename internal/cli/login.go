@@ -88,6 +88,9 @@ func loginCommand() *cobra.Command {
 		if err = errors.Join(err, os.MkdirAll(filepath.Dir(loginFile()), 0o700)); err == nil {
 			err = renameio.WriteFile(loginFile(), encoded, 0o600, renameio.WithStaticPermissions(0o600))
 		}
+		if err == nil && remoteLogin(cmd) == nil {
+			Say(cmd, "commands still go to the head in %s; unset NIGHTGRID_STATE, or if that head is gone, delete its %s", State(cmd), api.SocketName)
+		}
 		if err == nil && !stored.SameFiles {
 			Say(cmd, "logged in as %s; jobs see the head's files, and start in %s there", caller.User, cmp.Or(caller.Home, "/"))
 		} else if err == nil {

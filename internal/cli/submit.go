@@ -81,8 +81,6 @@ func (o *jobOptions) complete(command []string) error {
 	}
 	o.Key, o.Seconds = rand.Text(), o.time.Seconds()
 	o.Command, o.Output = api.Convert[api.Text](command), api.Text(o.output)
-	o.Umask = uint32(syscall.Umask(0))
-	syscall.Umask(int(o.Umask))
 	o.Features = api.Convert[job.Feature](o.features)
 	var err error
 	if o.workflow != "" {
@@ -100,6 +98,8 @@ func (o *jobOptions) complete(command []string) error {
 
 // inherit is for a machine that has the head's files.
 func (o *jobOptions) inherit() (err error) {
+	o.Umask = uint32(syscall.Umask(0))
+	syscall.Umask(int(o.Umask))
 	o.Env = api.Convert[api.Text](slices.DeleteFunc(os.Environ(), func(pair string) bool { return strings.HasPrefix(pair, tokenVariable+"=") }))
 	if o.Dir, err = o.resolve(o.dir); err != nil {
 		return fmt.Errorf("find the working directory: %w; change to one that exists", err)

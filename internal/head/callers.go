@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"path/filepath"
 	"time"
 
 	"nightgrid/internal/account"
@@ -92,6 +93,7 @@ func (h *Head) startAPI(context.Context) error {
 	if err != nil {
 		return fmt.Errorf("open the socket in %s: %w", h.options.State, err)
 	}
+	h.closers = append(h.closers, func() error { return os.RemoveAll(filepath.Join(h.dir.path, api.SocketName)) })
 	routes := h.routes()
 	h.serveCalls(s, 0, func(w http.ResponseWriter, r *http.Request, c *call) { h.serveAs(c.caller, routes, w, r) })
 	h.serveCalls(h.port.calls, time.Minute, func(w http.ResponseWriter, r *http.Request, c *call) { h.serveRemote(c, routes, w, r) })

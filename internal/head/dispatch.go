@@ -32,6 +32,10 @@ func (h *Head) settle(tx *journal.Tx) {
 			task := j.Task(start.Attempt.Task)
 			tx.After(func() {
 				h.cutOutput(j.Spec.Owner.UID, j.ID, start.Attempt.Task, task) // in case the last head died before it could
+				if task.Woken == 0 {
+					// A backup can hold the log of an attempt that its queue does not know.
+					h.warn("empty a job's output", h.spool.Job(j.Spec.Owner.UID, j.ID).Cut(start.Attempt, 0))
+				}
 				h.roster.send(start.Node, message)
 				h.watchers.notify(start.Attempt.Job)
 			})

@@ -144,7 +144,7 @@ func (h *Head) deleteOutput(who caller, ref job.Ref) error {
 	}
 }
 
-func (h *Head) putInput(r *http.Request, who caller, ref job.Ref) error {
+func (h *Head) putInput(w http.ResponseWriter, r *http.Request, who caller, ref job.Ref) error {
 	offset, err := strconv.ParseInt(r.URL.Query().Get("offset"), 10, 64)
 	misused := badRequest(fmt.Errorf("send at most %d bytes of input at a time, with their offset", api.MaxInput))
 	if err != nil {
@@ -179,6 +179,8 @@ func (h *Head) putInput(r *http.Request, who caller, ref job.Ref) error {
 		}
 		select {
 		case <-changed:
+		case <-time.After(api.DetachAfter):
+			w.WriteHeader(http.StatusContinue) // with its body unread, only a write shows that a caller has gone
 		case <-r.Context().Done():
 			return journal.ErrClosed
 		}

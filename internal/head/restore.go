@@ -105,7 +105,11 @@ func beginEpoch(tx *journal.Tx, why string) (held int) {
 				tx.DoQueue(scheduler.Change{Retry: &job.Ref{Job: j.ID, Task: &number}, Afresh: true})
 			}
 		}
-		if j.Count(job.Pending) > 0 {
+		switch {
+		case j.Count(job.Pending) == 0:
+		case j.Spec.Attached && !j.Summary.Retried:
+			tx.DoQueue(scheduler.Change{Cancel: &job.Ref{Job: j.ID}, Reason: why + ", and its `run` is gone"})
+		default:
 			tx.DoQueue(scheduler.Change{Hold: j.ID, Reason: why + ", and it may have run since"})
 			held++
 		}

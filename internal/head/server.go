@@ -45,9 +45,11 @@ func (h *Head) handlers() map[string]handler {
 			return h.listUsage(who, r.FormValue("from"), r.FormValue("to"))
 		}),
 		"GET /v1/history": reply(func(_ *http.Request, who caller) ([]api.Ran, error) { return h.listHistory(who) }),
-		"PUT /v1/jobs/{job}/input": onJob(func(r *http.Request, who caller, ref job.Ref) (api.None, error) {
-			return api.None{}, h.putInput(r, who, ref)
-		}),
+		"PUT /v1/jobs/{job}/input": func(w http.ResponseWriter, r *http.Request, who caller) error {
+			return onJob(func(r *http.Request, who caller, ref job.Ref) (api.None, error) {
+				return api.None{}, h.putInput(w, r, who, ref)
+			})(w, r, who)
+		},
 		"DELETE /v1/jobs/{job}/output": onJob(func(_ *http.Request, who caller, ref job.Ref) (api.None, error) {
 			return api.None{}, h.deleteOutput(who, ref)
 		}),

@@ -2,15 +2,18 @@ package journal
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
-	"time"
 
 	"github.com/hashicorp/raft"
 	"go.etcd.io/bbolt"
 
+	"nightgrid/internal/disk"
 	"nightgrid/internal/job"
+	"nightgrid/internal/quantity"
+	"nightgrid/scheduler"
 )
 
 // Export writes the committed state, as a snapshot holds it.
@@ -22,9 +25,19 @@ func (j *Journal) Export(w io.Writer) error {
 	return image.write(w)
 }
 
-// Export copies the history into a directory that has none.
+// Export copies the history into a directory that has none, unless it is damaged.
 func (h *History) Export(dir string) error {
-	return h.db.View(func(tx *bbolt.Tx) error { return tx.CopyFile(filepath.Join(dir, historyName), 0o600) })
+	place, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	defer place.Close()
+	return h.db.View(func(tx *bbolt.Tx) error {
+		if needed := quantity.Bytes(tx.Size()) + 2*disk.Reserve; disk.Free(place) < needed {
+			return fmt.Errorf("it needs %v free on its own disk meanwhile; free some space there", needed)
+		}
+		return errors.Join(each(tx, func(*scheduler.Job) {}), tx.CopyFile(filepath.Join(dir, historyName), 0o600))
+	})
 }
 
 // Import starts a journal in dir from an export. It leaves out so many job ids,
@@ -34,7 +47,7 @@ func Import(dir string, export io.Reader, skip job.ID, amend func(*Tx)) error {
 	if err != nil {
 		return err
 	}
-	amend(&Tx{State: state, Now: time.Now().Round(0)})
+	amend(&Tx{State: state, Now: state.Clock.Latest}) // or attempts would be charged for the export's age
 	image := state.image()
 	image.lastID += skip
 	if err := os.MkdirAll(dir, 0o700); err != nil {

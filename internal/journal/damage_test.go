@@ -91,6 +91,9 @@ func TestADamagedJobInTheHistoryIsNotShown(t *testing.T) {
 	history, err = OpenHistory(dir)
 	must(t, err)
 	defer history.Close()
+	if err := history.Export(t.TempDir()); !errors.Is(err, ErrDamaged) {
+		t.Errorf("its export gives %v", err)
+	}
 	_, spoilt := history.Get(1)
 	if sound, err := history.Get(2); !errors.Is(spoilt, ErrDamaged) || err != nil || sound.Spec.Name != "second" {
 		t.Errorf("the damaged job gives %v, and the other %v and %v", spoilt, sound, err)

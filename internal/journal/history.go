@@ -88,18 +88,20 @@ func (h *History) Get(id job.ID) (j *scheduler.Job, err error) {
 
 // Each visits every job, oldest first.
 func (h *History) Each(visit func(*scheduler.Job)) error {
-	return h.db.View(func(tx *bbolt.Tx) error {
-		bucket := tx.Bucket([]byte(jobsBucket))
-		if bucket == nil {
-			return nil
+	return h.db.View(func(tx *bbolt.Tx) error { return each(tx, visit) })
+}
+
+func each(tx *bbolt.Tx, visit func(*scheduler.Job)) error {
+	bucket := tx.Bucket([]byte(jobsBucket))
+	if bucket == nil {
+		return nil
+	}
+	return bucket.ForEach(func(key, record []byte) error {
+		j, err := decodeJob(key, record)
+		if err == nil {
+			visit(j)
 		}
-		return bucket.ForEach(func(key, record []byte) error {
-			j, err := decodeJob(key, record)
-			if err == nil {
-				visit(j)
-			}
-			return err
-		})
+		return err
 	})
 }
 
