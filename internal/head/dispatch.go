@@ -1,18 +1,10 @@
 package head
 
 import (
-	"time"
-
 	"nightgrid/internal/job"
 	"nightgrid/internal/journal"
 	"nightgrid/internal/link"
 	"nightgrid/scheduler"
-)
-
-const (
-	// archiveAfter keeps a job's key for longer than a client repeats its submission.
-	archiveAfter = 6 * time.Minute
-	maxArchived  = 20_000 // tasks in one round
 )
 
 // settle ends each batch of decisions by starting whatever can start.
@@ -172,86 +164,4 @@ func (h *Head) cancel(tx *journal.Tx, ref job.Ref) {
 		}
 	}
 	h.changed(tx, j)
-}
-
-// tick acts on what has not happened: heartbeats, calls from `run`, and saves.
-func (h *Head) tick() {
-	_ = h.journal.Update(func(tx *journal.Tx) error { // the next tick tries again
-		for _, node := range h.roster.expire(tx.Queue.BusyNodes()) {
-			h.log.Warn("a node is lost, and its jobs run again", "node", node)
-			h.nodeLogs.add(logKeyOf(node, tx.Machines[node].MAC), stageGone, "it went silent with jobs running")
-			h.crashed(tx, node, "its node "+string(node)+" was lost")
-		}
-		for _, id := range h.attached.abandoned() {
-			if j := tx.Queue.Job(id); j != nil && !j.Cancelled {
-				h.cancel(tx, job.Ref{Job: id})
-			}
-		}
-		h.orderSaves(tx)
-		return nil
-	})
-}
-
-// resume picks up after the last head.
-func (h *Head) resume(lostPower bool) error {
-	return h.journal.Update(func(tx *journal.Tx) error {
-		if len(tx.Queue.BusyNodes()) > 0 {
-			h.locksFrom.Store(new(time.Now().Add(lockGrace)))
-		}
-		if lostPower {
-			// Their leases ran out while the machine restarted, or they are told at hello.
-			for _, node := range tx.Queue.BusyNodes() {
-				for _, attempt := range tx.Queue.Running(node) {
-					tx.DoQueue(tx.Queue.PowerBack(attempt, tx.Now))
-				}
-				h.requeue(tx, node, "the head lost power, and with it maybe the job's last writes")
-			}
-		}
-		for j := range tx.Queue.Jobs() {
-			if j.Spec.Image == job.DebianImage && !j.State().Final() {
-				h.fetches.nativeDebian.Store(true)
-			}
-			if j.Spec.Attached && !j.Summary.Retried && !j.State().Final() {
-				h.attached.add(j.ID)
-			}
-		}
-		h.warn("delete finished tasks' private files", h.files.Sweep(func(task job.Attempt) bool {
-			j := tx.Queue.Job(task.Job)
-			return j != nil && !j.Task(task.Task).State.Final()
-		}))
-		return nil
-	})
-}
-
-// archive moves finished jobs to the history.
-func (h *Head) archive() {
-	for more := true; more && h.ctx.Err() == nil; {
-		var finished []*scheduler.Job
-		tasks := 0
-		h.journal.View(func(state *journal.State) {
-			for j := range state.Queue.Jobs() {
-				if tasks < maxArchived && time.Since(j.Summary.Changed) > h.options.ArchiveAfter && j.State().Final() {
-					finished, tasks = append(finished, j.Clone()), tasks+1+len(j.Tasks)
-				}
-			}
-		})
-		if len(finished) == 0 {
-			return
-		}
-		err := h.history.Put(finished)
-		if err == nil {
-			err = h.journal.Update(func(tx *journal.Tx) error {
-				var unchanged []job.ID
-				for _, j := range finished {
-					if tx.Queue.Job(j.ID).Summary.Changed.Equal(j.Summary.Changed) {
-						unchanged = append(unchanged, j.ID)
-					}
-				}
-				tx.DoQueue(scheduler.Change{Remove: unchanged})
-				return nil
-			})
-		}
-		h.warn("move finished jobs to the history", err)
-		more = err == nil && tasks >= maxArchived
-	}
 }

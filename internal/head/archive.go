@@ -1,0 +1,48 @@
+package head
+
+import (
+	"time"
+
+	"nightgrid/internal/job"
+	"nightgrid/internal/journal"
+	"nightgrid/scheduler"
+)
+
+const (
+	// archiveAfter keeps a job's key for longer than a client repeats its submission.
+	archiveAfter = 6 * time.Minute
+	maxArchived  = 20_000 // tasks in one round
+)
+
+// archive moves finished jobs to the history.
+func (h *Head) archive() {
+	for more := true; more && h.ctx.Err() == nil; {
+		var finished []*scheduler.Job
+		tasks := 0
+		h.journal.View(func(state *journal.State) {
+			for j := range state.Queue.Jobs() {
+				if tasks < maxArchived && time.Since(j.Summary.Changed) > h.options.ArchiveAfter && j.State().Final() {
+					finished, tasks = append(finished, j.Clone()), tasks+1+len(j.Tasks)
+				}
+			}
+		})
+		if len(finished) == 0 {
+			return
+		}
+		err := h.history.Put(finished)
+		if err == nil {
+			err = h.journal.Update(func(tx *journal.Tx) error {
+				var unchanged []job.ID
+				for _, j := range finished {
+					if tx.Queue.Job(j.ID).Summary.Changed.Equal(j.Summary.Changed) {
+						unchanged = append(unchanged, j.ID)
+					}
+				}
+				tx.DoQueue(scheduler.Change{Remove: unchanged})
+				return nil
+			})
+		}
+		h.warn("move finished jobs to the history", err)
+		more = err == nil && tasks >= maxArchived
+	}
+}
