@@ -4,6 +4,7 @@ SEED ?= 1
 NIGHTGRID_SAMPLES ?= $(abspath ../shared/data)
 LINT := .tools/golangci-lint-v2.15.0
 STATIC := CGO_ENABLED=0 go build -trimpath -ldflags='-s -w'
+SLURM_NAMES := sbatch srun salloc squeue scancel sinfo sacct scontrol sacctmgr qsub qstat qdel
 OTHER_ARCH := $(filter-out $(shell go env GOARCH),amd64 arm64)
 # A virtual classroom is namespaces, and those need root.
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=NIGHTGRID_CACHE)
@@ -25,6 +26,8 @@ build:
 	$(STATIC) -o bin/ ./cmd/...
 	GOARCH=$(OTHER_ARCH) $(STATIC) -o bin/nightgrid-agent-$(OTHER_ARCH) ./cmd/nightgrid-agent
 	GOOS=windows GOARCH=amd64 $(STATIC) -o bin/ ./cmd/nightgrid-desktop
+	mkdir -p bin/slurm
+	for name in $(SLURM_NAMES); do ln -sf ../nightgrid bin/slurm/$$name; done
 
 demo: build
 	@scripts/need $(DEMO_NEEDS)
@@ -78,3 +81,5 @@ bench: build
 install: build
 	install -D -m 755 -t $(DESTDIR)$(PREFIX)/bin bin/nightgrid
 	install -D -m 755 -t $(DESTDIR)$(PREFIX)/lib/nightgrid bin/nightgrid-agent*
+	install -d $(DESTDIR)$(PREFIX)/lib/nightgrid/slurm
+	for name in $(SLURM_NAMES); do ln -sf ../../../bin/nightgrid $(DESTDIR)$(PREFIX)/lib/nightgrid/slurm/$$name; done

@@ -8,10 +8,14 @@ import (
 
 	"nightgrid/internal/cli"
 	"nightgrid/internal/files/export"
+	"nightgrid/internal/slurm"
 	"nightgrid/nodeagent"
 )
 
 func main() {
+	if status, found := slurm.Run(context.Background(), os.Args, os.Stdin, os.Stdout, os.Stderr); found {
+		os.Exit(status)
+	}
 	part := nodeagent.Part(os.Args[0])
 	if os.Args[0] == export.HelperName {
 		part = export.RunHelper

@@ -34,9 +34,7 @@ type jobOptions struct {
 func jobCommandWith(use, summary string, start func(*cobra.Command, api.Submission) error) *cobra.Command {
 	var o jobOptions
 	cmd := Command(use, summary, func(cmd *cobra.Command, args []string) error {
-		remote := remoteLogin(cmd)
-		o.AtHome = remote != nil && !remote.SameFiles
-		if err := o.complete(args); err != nil {
+		if err := o.complete(cmd, args); err != nil {
 			return err
 		}
 		return start(cmd, o.Submission)
@@ -75,11 +73,11 @@ func jobCommandWith(use, summary string, start func(*cobra.Command, api.Submissi
 }
 
 // complete turns the options into a submission.
-func (o *jobOptions) complete(command []string) error {
+func (o *jobOptions) complete(cmd *cobra.Command, command []string) error {
 	if o.CPUs < 1 {
 		return &usageError{errors.New("--cpus: a job needs at least 1")}
 	}
-	o.Key, o.Seconds = rand.Text(), o.time.Seconds()
+	o.Seconds = o.time.Seconds()
 	o.Command, o.Output = api.Convert[api.Text](command), api.Text(o.output)
 	o.Features = api.Convert[job.Feature](o.features)
 	var err error
@@ -89,6 +87,12 @@ func (o *jobOptions) complete(command []string) error {
 		}
 		o.Name = cmp.Or(o.Name, filepath.Base(o.workflow))
 	}
+	return o.locate(cmd)
+}
+
+func (o *jobOptions) locate(cmd *cobra.Command) error {
+	remote := remoteLogin(cmd)
+	o.Key, o.AtHome = rand.Text(), remote != nil && !remote.SameFiles
 	if o.AtHome {
 		o.Dir, o.Mounts = api.Text(o.dir), api.Convert[api.Text](o.mounts)
 		return nil
