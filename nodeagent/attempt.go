@@ -194,8 +194,7 @@ func (e *execution) begin() (_ *job.Outcome, err error) {
 	if e.Save != nil {
 		return e.wake(), nil
 	}
-	command := sandbox.Command{Args: e.Spec.Args, Env: e.environment(e.image), Output: e.Spec.OutputPath(e.Attempt)}
-	return nil, e.box.Begin(command, e.streams.stdin, e.streams.stdout, e.streams.stderr, e.group.Dir)
+	return nil, e.box.Begin(e.command(), e.streams.stdin, e.streams.stdout, e.streams.stderr, e.group.Dir)
 }
 
 func (a *attempt) judge(exit sandbox.Exit, stoppedAs *job.Outcome, usage cgroup.Usage) job.Outcome {

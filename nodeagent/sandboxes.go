@@ -134,7 +134,7 @@ func (s *sandboxes) layout(assignment link.Assignment, img *image) (layout sandb
 	s.mu.Unlock()
 	layout = sandbox.Layout{
 		Hostname: s.identity.name, Image: img.dir, Etc: etc, Exports: spec.Exports, Scratch: map[string]quantity.Bytes{},
-		Owner: spec.Owner, Dir: spec.Dir, Umask: spec.Umask,
+		Owner: spec.Owner, Dir: spec.Dir, Umask: spec.Umask, Pilot: spec.Pilot,
 	}
 	for _, dir := range tempDirs(spec) {
 		layout.Scratch[dir] = assignment.Memory

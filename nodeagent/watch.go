@@ -99,7 +99,7 @@ func (w *watcher) keepTime() time.Duration {
 		return left
 	}
 	orders, leaves := w.runner.departure.current()
-	evicting := orders.Left != 0 && leaves <= warning.Lead+farewellTime
+	evicting := !w.Spec.Sleeps && orders.Left != 0 && leaves <= warning.Lead+farewellTime
 	// Each heartbeat moves the deadline a little. If it has really moved, the job must be warned again.
 	if w.evicting && (orders.Left == 0 || leaves > warning.Lead+link.Lease) {
 		w.evicting, w.warned = false, false
@@ -127,7 +127,7 @@ func (w *watcher) stopAs(outcome job.Outcome) {
 	case w.saving != nil:
 		w.final.Store(true)
 		w.force = time.After(orders.Patience(left) - farewellTime)
-	case warning.Signal != 0:
+	case warning.Signal != 0 && !w.Spec.Sleeps:
 		if !w.warned {
 			w.group.Warn(w.box.PID(), unix.Signal(warning.Signal), true)
 		}

@@ -27,6 +27,7 @@ type Change struct {
 	// Recall starts a snapshot, with what the queue knows besides its jobs.
 	Recall *Past  `cbor:"11,keyasint,omitempty"`
 	Saved  *Saved `cbor:"13,keyasint,omitempty"`
+	Told   *Told  `cbor:"30,keyasint,omitempty"`
 	Afresh bool   `cbor:"14,keyasint,omitempty"` // goes with a Retry that drops saves
 	// Reason goes with a Cancel or a Hold that no person asked for.
 	Reason string `cbor:"12,keyasint,omitempty"`

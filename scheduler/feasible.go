@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -52,6 +53,8 @@ func Feasible(spec *job.Spec, nodes []Node, now time.Time) error {
 		return fmt.Errorf("no node has %d CPUs: the most is %d; ask for fewer with --cpus", spec.CPUs, most(refused[FewCPUs], func(n *Node) int { return n.CPUs }))
 	case refused[LacksFeature] != nil:
 		return fmt.Errorf("no node that could run it has the features %v; see `nightgrid nodes`, or leave out --feature", spec.Features)
+	case refused[LacksImage] == nil && refused[NotNamed] != nil:
+		return errors.New("--nodelist and --exclude leave no node; see `nightgrid nodes` for their names")
 	case refused[LacksImage] == nil:
 		return fmt.Errorf("no node is in the room %s; see `nightgrid nodes`, or leave out --room", spec.Room)
 	case spec.Builds != nil:

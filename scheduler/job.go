@@ -32,6 +32,8 @@ type Job struct {
 	Ready     float64 `cbor:"13,keyasint,omitempty"`
 	Cancelled bool    `cbor:"7,keyasint,omitempty"`  // covers the tasks not in Tasks
 	OnHold    bool    `cbor:"11,keyasint,omitempty"` // keeps its pending tasks from starting
+	// Told is the events that its owner has heard of.
+	Told job.Events `cbor:"30,keyasint,omitempty"`
 
 	// taskAwaited is true if another job may depend on a single task of it.
 	taskAwaited bool

@@ -30,7 +30,7 @@ func (p *Planner) Judge(attempt job.Attempt, outcome job.Outcome, now time.Time)
 		end.judgeAgain(task, now)
 	case task.Moving && outcome.State == job.Cancelled:
 		end.again("a faster node could finish it sooner")
-	case outcome.State == job.OutOfMemory && spec.Memory == 0 && !isDivided(spec):
+	case outcome.State == job.OutOfMemory && spec.Memory == 0 && !spec.Once && !isDivided(spec):
 		if end.Needs = min(2*task.Memory, p.largestMemory(spec, task.Slept().Save)); end.Needs > task.Memory {
 			end.Sleep = task.Sleep
 			end.again(fmt.Sprintf("it ran out of memory at %v and gets %v", task.Memory, end.Needs))
@@ -40,7 +40,10 @@ func (p *Planner) Judge(attempt job.Attempt, outcome job.Outcome, now time.Time)
 			end.again(fmt.Sprintf("it failed on %s with exit code %d", task.Node, outcome.ExitCode))
 		}
 	case outcome.State != job.Held && !outcome.State.Final():
-		end.judgeInterruption(task, spec)
+		if end.judgeInterruption(task, spec); spec.Once && end.Outcome.State == job.Pending && (end.Sleep == nil || end.Sleep.Save == nil) {
+			end.Outcome.State, end.Outcome.ExitCode = job.Cancelled, job.ExitCancelled
+			end.Outcome.Reason += "; it may not be requeued"
+		}
 	}
 	if why := task.Slept().Afresh; why != "" && end.Outcome.State != job.Pending && !task.Stopping {
 		end.Outcome.Reason = strings.TrimSuffix("it started afresh because "+why+"; "+end.Outcome.Reason, "; ")

@@ -3,6 +3,7 @@ package scheduler
 import (
 	"cmp"
 	"encoding/binary"
+	"fmt"
 	"hash/fnv"
 	"maps"
 	"slices"
@@ -49,6 +50,9 @@ func profileOf(spec *job.Spec) (p profile) {
 	}
 	p.data = digest([]string{spec.Dir, string(spec.Image)}, true, int64(spec.Owner.UID))
 	sum.Reset()
+	if spec.Batch != nil {
+		digest([]string{spec.Batch.Script}, false)
+	}
 	p.kind = Kind{spec.Owner.UID, digest(append([]string{spec.Name, spec.Dir}, spec.Args...), false, int64(spec.CPUs), int64(spec.Time)) | 1}
 	words := []string{string(spec.Room), string(spec.Image)}
 	for _, feature := range spec.Features {
@@ -62,6 +66,9 @@ func profileOf(spec *job.Spec) (p profile) {
 	}
 	if spec.Sleeps {
 		words = append(words, " ")
+	}
+	if spec.Only != nil || spec.Avoid != nil || spec.Exclusive {
+		words = append(words, fmt.Sprint(spec.Only, spec.Avoid, spec.Exclusive))
 	}
 	p.shape = digest(words, true, int64(spec.Warning.Lead), int64(spec.Memory), int64(spec.Scratch), int64(spec.IO), int64(spec.Priority), int64(spec.Estimate))
 	return p

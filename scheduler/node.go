@@ -80,6 +80,7 @@ type Refusal string
 // The refusals.
 const (
 	OtherRoom    Refusal = "in another room"
+	NotNamed     Refusal = "not among the nodes that it names"
 	LacksImage   Refusal = "cannot run its image"
 	LacksFeature Refusal = "lacks a feature"
 	OtherCPU     Refusal = "its CPU cannot run the saved state"
@@ -96,7 +97,7 @@ const (
 
 // Lasts is true of a refusal that no waiting would end.
 func (r Refusal) Lasts() bool {
-	return slices.Contains([]Refusal{OtherRoom, LacksImage, LacksFeature, OtherCPU, FewCPUs, LittleMemory}, r)
+	return slices.Contains([]Refusal{OtherRoom, NotNamed, LacksImage, LacksFeature, OtherCPU, FewCPUs, LittleMemory}, r)
 }
 
 // refusal goes by what never changes.
@@ -108,6 +109,8 @@ func (n *Node) refusal(spec *job.Spec) Refusal {
 	switch {
 	case spec.Room != "" && spec.Room != n.Room:
 		return OtherRoom
+	case spec.Only != nil && !slices.Contains(spec.Only, n.Name) || slices.Contains(spec.Avoid, n.Name):
+		return NotNamed
 	case !built || slices.Contains(n.Lacks, spec.Image):
 		return LacksImage
 	case slices.ContainsFunc(spec.Features, func(f job.Feature) bool { return !slices.Contains(n.Features, f) }):
@@ -126,6 +129,8 @@ func isDivided(spec *job.Spec) bool { return spec.Divisible && spec.CPUs > 1 }
 // memoryFor is what some of a task's CPUs get with them. needs was learnt by running out.
 func (n *Node) memoryFor(spec *job.Spec, cpus int, needs quantity.Bytes) quantity.Bytes {
 	switch {
+	case spec.Exclusive:
+		return max(needs, n.Memory)
 	case spec.Memory > 0 && cpus == spec.CPUs:
 		return spec.Memory + spec.Scratch
 	case spec.Memory > 0:

@@ -34,6 +34,7 @@ type Queue struct {
 	dependents map[job.ID]map[job.ID]struct{}
 	// doubtful jobs may be waiting for something that cannot happen any more.
 	doubtful map[job.ID]struct{}
+	untold   map[job.ID]struct{}
 	planner  *Planner // if there is one, it is told of each change
 }
 
@@ -46,7 +47,7 @@ type ownedKey struct {
 func NewQueue(lastID job.ID) *Queue {
 	return &Queue{
 		lastID: lastID, jobs: map[job.ID]*Job{}, keys: map[ownedKey]job.ID{}, loads: map[job.NodeName]*load{}, lanes: map[laneKey]*lane{},
-		past: new(Past).clone(), dependents: map[job.ID]map[job.ID]struct{}{}, doubtful: map[job.ID]struct{}{},
+		past: new(Past).clone(), dependents: map[job.ID]map[job.ID]struct{}{}, doubtful: map[job.ID]struct{}{}, untold: map[job.ID]struct{}{},
 	}
 }
 
@@ -147,6 +148,8 @@ func (q *Queue) Apply(change Change, now time.Time) {
 		task.Moving, task.Moved = true, true
 	case change.Saved != nil:
 		q.saved(change.Saved)
+	case change.Told != nil:
+		q.told(change.Told)
 	case change.Pardon != "":
 		delete(q.past.Streaks, change.Pardon)
 		delete(q.past.Corrections, change.Pardon)
@@ -157,6 +160,7 @@ func (q *Queue) Apply(change Change, now time.Time) {
 		j := q.jobs[id]
 		q.stopAwaiting(j)
 		delete(q.keys, ownedKey{j.Spec.Owner.UID, j.Key})
+		delete(q.untold, id)
 		delete(q.jobs, id)
 	}
 }
@@ -170,6 +174,7 @@ func (q *Queue) alter(id job.ID, now time.Time, change func(*Job)) {
 	owner.queued += j.Count(job.Pending) + j.Count(job.Running)
 	j.Summary.Changed = now
 	q.informDependents(j)
+	q.listUntold(j)
 }
 
 func (q *Queue) add(j *Job) {
@@ -187,6 +192,7 @@ func (q *Queue) add(j *Job) {
 			q.occupy(j, task)
 		}
 	}
+	q.listUntold(j)
 	q.startAwaiting(j)
 	q.relistAll(j)
 }

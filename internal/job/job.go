@@ -164,6 +164,17 @@ type Spec struct {
 	Requeue bool `cbor:"27,keyasint,omitempty"`
 	// Warning is for a job that saves itself.
 	Warning Warning `cbor:"28,keyasint,omitzero"`
+	Batch   *Batch  `cbor:"50,keyasint,omitempty"`
+	Notify  *Notify `cbor:"51,keyasint,omitempty"`
+	// Only and Avoid narrow the choice of nodes.
+	Only  []NodeName `cbor:"52,keyasint,omitempty"`
+	Avoid []NodeName `cbor:"53,keyasint,omitempty"`
+	// Exclusive jobs get all the memory of their nodes, and so share them with none.
+	Exclusive bool `cbor:"54,keyasint,omitempty"`
+	// Once forbids a second start from the beginning.
+	Once bool `cbor:"55,keyasint,omitempty"`
+	// Pilot is the head's own job, which lends a node to another batch system and may run that one's users' jobs.
+	Pilot bool `cbor:"56,keyasint,omitempty"`
 }
 
 // OutputPath expands %j (job), %a (task) and %% in the --output pattern.

@@ -77,6 +77,13 @@ func prepare() error {
 
 func setUp(layout *Layout, given []*os.File) error {
 	defer wire.CloseAll(given...)
+	for _, capability := range pilotCapabilities() {
+		if layout.Pilot {
+			break
+		} else if err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0); err != nil {
+			return err
+		}
+	}
 	if err := finishRoot(layout, given); err != nil {
 		return err
 	}
@@ -104,11 +111,18 @@ func asOwner[T any](layout *Layout, reach func() (T, error)) (found T, err error
 	return found, errors.Join(err, unix.Setfsuid(0), unix.Setfsgid(0))
 }
 
+// pilotCapabilities let another batch system's daemon run its users' jobs.
+func pilotCapabilities() []uintptr {
+	return []uintptr{unix.CAP_CHOWN, unix.CAP_DAC_OVERRIDE, unix.CAP_FOWNER, unix.CAP_KILL, unix.CAP_SETGID, unix.CAP_SETUID}
+}
+
 // renounce makes sure that no program run from here gains a capability, not
-// even as uid 0 or from a set-id file.
+// even as uid 0 or from a set-id file. Those of a pilot go once the job is known.
 func renounce() error {
 	for capability := uintptr(0); ; capability++ {
-		if err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0); errors.Is(err, unix.EINVAL) {
+		if slices.Contains(pilotCapabilities(), capability) {
+			continue
+		} else if err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0); errors.Is(err, unix.EINVAL) {
 			break
 		} else if err != nil {
 			return err
@@ -138,6 +152,9 @@ func traces(layout *Layout) (counts []uint64) {
 
 // run starts the command, reaps orphans until it ends, and kills what is left.
 func run(layout *Layout, command Command, given []*os.File) (exit Exit) {
+	if command.Script != "" {
+		defer os.RemoveAll(scriptPath)
+	}
 	first, err := launch(layout, command, given)
 	wire.CloseAll(given...)
 	if err != nil {

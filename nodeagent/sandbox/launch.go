@@ -32,13 +32,15 @@ func launch(layout *Layout, command Command, given []*os.File) (int, error) {
 			Credential: &syscall.Credential{Uid: layout.Owner.UID, Gid: layout.Owner.GID, Groups: layout.Owner.Groups},
 		},
 	}
-	if command.Output != "" {
-		output, err := asOwner(layout, func() (int, error) { return openOutput(layout, command.Output) })
-		if err != nil {
-			return 0, fmt.Errorf("open the output file %s: %w", command.Output, err)
-		}
-		defer unix.Close(output)
-		attributes.Files[1], attributes.Files[2] = uintptr(output), uintptr(output)
+	opened, err := redirect(layout, command, attributes.Files)
+	for _, file := range opened {
+		defer unix.Close(file)
+	}
+	if err == nil && command.Script != "" {
+		command.Args[0], err = scriptPath, placeScript(layout, command.Script)
+	}
+	if err != nil {
+		return 0, err
 	}
 	program, err := asOwner(layout, func() (string, error) { return lookPath(command.Args[0], command.Env) })
 	if err != nil {
@@ -53,26 +55,6 @@ func launch(layout *Layout, command Command, given []*os.File) (int, error) {
 		return 0, explain(program, err)
 	}
 	return pid, nil
-}
-
-// openOutput opens a file that is on the head, where it is the owner who opens
-// it. Anywhere else the init's privileges would count, and the output would
-// end with the job.
-func openOutput(layout *Layout, name string) (int, error) {
-	if name == os.DevNull {
-		return unix.Open(name, unix.O_WRONLY|unix.O_CLOEXEC, 0)
-	}
-	dir, err := unix.Open(path.Dir(name), unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return 0, err
-	}
-	defer unix.Close(dir)
-	var st unix.Statfs_t
-	if unix.Fstatfs(dir, &st) != nil || st.Type != unix.FUSE_SUPER_MAGIC && st.Type != unix.NFS_SUPER_MAGIC {
-		return 0, fmt.Errorf("the job does not share that directory with the head; put the file in %s, or add --mount", layout.Dir)
-	}
-	how := unix.OpenHow{Flags: unix.O_WRONLY | unix.O_CREAT | unix.O_TRUNC | unix.O_CLOEXEC, Mode: 0o666, Resolve: unix.RESOLVE_NO_XDEV}
-	return unix.Openat2(dir, path.Base(name), &how)
 }
 
 func lookPath(name string, env []string) (string, error) {

@@ -63,6 +63,7 @@ type Layout struct {
 	Owner    job.Owner
 	Dir      string
 	Umask    uint32
+	Pilot    bool // its root may become any user
 }
 
 // Share is a file server's export, which takes the place of the job's files at Path.
@@ -74,7 +75,10 @@ type Share struct {
 // Command is one task's program.
 type Command struct {
 	Args, Env []string
-	Output    string // a file to take the place of stdout and stderr
+	// These files take the place of the standard three. Error follows Output.
+	Input, Output, Error string
+	Append               bool
+	Script               string // runs in the place of Args[0]
 }
 
 // Exit is how a Command ended. No process of it is left.
