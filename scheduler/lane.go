@@ -54,7 +54,7 @@ func profileOf(spec *job.Spec) (p profile) {
 		digest([]string{spec.Batch.Script}, false)
 	}
 	p.kind = Kind{spec.Owner.UID, digest(append([]string{spec.Name, spec.Dir}, spec.Args...), false, int64(spec.CPUs), int64(spec.Time)) | 1}
-	words := []string{string(spec.Room), string(spec.Image)}
+	words := []string{string(spec.Room), string(spec.Image), string(spec.Head)}
 	for _, feature := range spec.Features {
 		words = append(words, string(feature))
 	}

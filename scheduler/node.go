@@ -19,6 +19,7 @@ type Node struct {
 	Processor job.Processor
 	Lacks     []job.Image // that it cannot run
 	Features  []job.Feature
+	Away      []job.HeadID // whose files it cannot reach now
 	// Speed is that of one CPU, as a multiple of the reference machine's. Zero is 1.
 	Speed float64
 	// Windows are the times at which it can run jobs, in order. Nil is always.
@@ -84,6 +85,7 @@ const (
 	LacksImage   Refusal = "cannot run its image"
 	LacksFeature Refusal = "lacks a feature"
 	OtherCPU     Refusal = "its CPU cannot run the saved state"
+	HeadAway     Refusal = "the head that has its files is away"
 	FewCPUs      Refusal = "too few CPUs"
 	LittleMemory Refusal = "too little memory"
 	TooShort     Refusal = "never free for long enough"
@@ -111,6 +113,8 @@ func (n *Node) refusal(spec *job.Spec) Refusal {
 		return OtherRoom
 	case spec.Only != nil && !slices.Contains(spec.Only, n.Name) || slices.Contains(spec.Avoid, n.Name):
 		return NotNamed
+	case slices.Contains(n.Away, spec.Head):
+		return HeadAway
 	case !built || slices.Contains(n.Lacks, spec.Image):
 		return LacksImage
 	case slices.ContainsFunc(spec.Features, func(f job.Feature) bool { return !slices.Contains(n.Features, f) }):

@@ -108,6 +108,9 @@ type Request struct {
 	TargetDir Inode `cbor:"19,keyasint,omitzero"`
 	Reclaim   bool  `cbor:"20,keyasint,omitempty"` // a lock or a file that an earlier stream held
 
+	// Like finds the same file of the host image on another head, where it has another Inode.
+	Like Likeness `cbor:"22,keyasint,omitzero"`
+
 	Mark   *Marking `cbor:"21,keyasint,omitempty"`
 	Thread uint32   `cbor:"-"` // that has asked for a lock
 }
@@ -291,4 +294,19 @@ func AboveAny(dir string, paths []string) bool {
 		}
 	}
 	return false
+}
+
+// Likeness is what two copies of a package's file have in common. It is zero for a directory.
+type Likeness struct {
+	_     struct{} `cbor:",toarray"`
+	Size  uint64
+	Mtime Time
+}
+
+// Likeness gives the file's.
+func (a *Attr) Likeness() Likeness {
+	if a.Mode&syscall.S_IFMT == syscall.S_IFDIR {
+		return Likeness{}
+	}
+	return Likeness{Size: a.Size, Mtime: a.Mtime}
 }

@@ -81,6 +81,7 @@ func (k kinds) describe(machine journal.Machine) scheduler.Node {
 // describeNow also goes by the room's present mode, and the images that are here.
 func (k kinds) describeNow(machine journal.Machine) scheduler.Node {
 	node, arch := k.describe(machine), images.Arch(machine.Hardware.Arch)
+	node.Away = k.headsAway()
 	if node.Windows = k.windowsOf(machine); arch != "" && !k.hasDebian(arch) {
 		if node.Lacks = append(node.Lacks, job.DebianImage); arch != images.Native {
 			node.Lacks = append(node.Lacks, job.DefaultImage)

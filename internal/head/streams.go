@@ -65,7 +65,9 @@ func (h *Head) serveStream(p *peer, stream net.Conn) {
 	defer h.streams.add(open.Attempt, stream, fence)()
 	serve, err := h.prepareStream(ctx, p, open)
 	var answer link.Answer
-	if err != nil {
+	if errors.Is(err, errLater) {
+		return
+	} else if err != nil {
 		answer.Refusal = err.Error()
 	}
 	if wire.Send(stream, answer, nil) == nil && err == nil {
@@ -73,7 +75,11 @@ func (h *Head) serveStream(p *peer, stream net.Conn) {
 	}
 }
 
-var errAttemptOver = errors.New("the attempt is over")
+var (
+	errAttemptOver = errors.New("the attempt is over")
+	// errLater gets no answer, so the node asks again.
+	errLater = errors.New("what it needs is on a head that is away")
+)
 
 // prepareStream returns what serves the stream. All that it opens ends with ctx.
 func (h *Head) prepareStream(ctx context.Context, p *peer, open link.Open) (serve func(net.Conn), err error) {
@@ -104,10 +110,10 @@ func (h *Head) prepareStream(ctx context.Context, p *peer, open link.Open) (serv
 		helper, err := h.files.OpenImage(dir, export.View{Image: true, Exports: []string{"/"}})
 		return h.relay(ctx, p, helper, err)
 	case open.Purpose == link.Image:
-		helper, err := h.files.OpenImage("/", h.settings().site.ImageView())
+		helper, err := h.openHostImage()
 		return h.relay(ctx, p, helper, err)
 	case open.Purpose == link.Chunks && !h.images.Has(open.Build):
-		return nil, errImageGone
+		return nil, h.unlessElsewhere(errImageGone)
 	case open.Purpose == link.Chunks:
 		return func(stream net.Conn) { h.serveChunks(p, stream, open.Build) }, nil
 	case spec == nil:
@@ -115,7 +121,7 @@ func (h *Head) prepareStream(ctx context.Context, p *peer, open link.Open) (serv
 	case open.Purpose == link.Files:
 		view := h.settings().site.AttemptView(spec, open.Attempt)
 		view.Retried, view.Woken, view.PowerBack = task.Retried, int(task.Woken), task.Slept().PowerBack
-		helper, err := h.files.Open(spec.Owner, view)
+		helper, err := h.openFiles(ctx, spec, view)
 		return h.relay(ctx, p, helper, err)
 	case open.Purpose == link.Output:
 		began := job.Attempt{Job: open.Attempt.Job, Task: open.Attempt.Task, Number: task.Began()}

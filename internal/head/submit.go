@@ -43,7 +43,7 @@ func (h *Head) submit(ctx context.Context, who caller, submission api.Submission
 	}
 	j, err := newJob(owner, atHome(owner, submission))
 	if err == nil {
-		j.Spec.Exports, err = h.settings().site.Exports(j.Spec)
+		err = h.locate(ctx, who, j.Spec)
 	}
 	if err != nil {
 		return submitted, badRequest(err)

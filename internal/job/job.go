@@ -164,8 +164,10 @@ type Spec struct {
 	Requeue bool `cbor:"27,keyasint,omitempty"`
 	// Warning is for a job that saves itself.
 	Warning Warning `cbor:"28,keyasint,omitzero"`
-	Batch   *Batch  `cbor:"50,keyasint,omitempty"`
-	Notify  *Notify `cbor:"51,keyasint,omitempty"`
+	// Head has the job's files on its own disk.
+	Head   HeadID  `cbor:"50,keyasint,omitempty"`
+	Batch  *Batch  `cbor:"50,keyasint,omitempty"`
+	Notify *Notify `cbor:"51,keyasint,omitempty"`
 	// Only and Avoid narrow the choice of nodes.
 	Only  []NodeName `cbor:"52,keyasint,omitempty"`
 	Avoid []NodeName `cbor:"53,keyasint,omitempty"`

@@ -144,8 +144,13 @@ func (s *session) write(r *files.Request, data []byte) error {
 		_, err = file.WriteAt(data, r.Offset)
 	case file.private:
 		_, err = file.Write(data)
+	case s.view.Shared:
+		err = s.appendOnce(file, r, data)
 	default:
 		err = s.ledger.append(file, r.Path, data)
+	}
+	if err == nil && s.view.Shared {
+		err = file.Sync() // the next head does not have this one's page cache
 	}
 	return err
 }

@@ -104,7 +104,7 @@ func (s *session) hold(r *files.Request) (file *os.File, attr *files.Attr, err e
 	}
 	switch {
 	case err != nil:
-	case s.stale(r, attr):
+	case s.stale(r, attr) && (!s.view.Shared || r.Like != attr.Likeness()):
 		err = unix.ESTALE
 	case !worldReadable(attr):
 		err = unix.EACCES

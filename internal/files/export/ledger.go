@@ -41,6 +41,8 @@ type lastReply struct {
 	Attempt int         `cbor:"1,keyasint"`
 	Serial  uint64      `cbor:"2,keyasint"`
 	Reply   files.Reply `cbor:"3,keyasint"`
+	// Begun is where an append on shared storage was about to go. It has no reply yet.
+	Begun *int64 `cbor:"4,keyasint,omitempty"`
 }
 
 // extent covers an attempt's appends to one file. Others wrote in between if
@@ -135,12 +137,16 @@ func (l *ledger) store(e *entry) error {
 }
 
 func (l *ledger) replyTo(serial uint64) (files.Reply, bool) {
-	return l.last.Reply, l.last.Attempt == l.attempt && l.last.Serial == serial
+	return l.last.Reply, l.last.Attempt == l.attempt && l.last.Serial == serial && l.last.Begun == nil
 }
 
 func (l *ledger) remember(serial uint64, reply files.Reply) error {
 	reply.Hidden, reply.Private = "", "" // paths would overflow the block
-	l.last = lastReply{l.attempt, serial, reply}
+	return l.storeLast(lastReply{Attempt: l.attempt, Serial: serial, Reply: reply})
+}
+
+func (l *ledger) storeLast(last lastReply) error {
+	l.last = last
 	return wire.Send(io.NewOffsetWriter(l.file, 0), l.last, nil)
 }
 

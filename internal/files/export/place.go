@@ -150,6 +150,9 @@ func settled(changed unix.StatxTimestamp, now time.Time) bool {
 
 // inodeNumber mixes in the head's device, since on the node all is one device.
 func inodeNumber(inode uint64, major, minor uint32) uint64 {
+	if major == 0 {
+		return inode ^ sumOfMount(minor)<<42
+	}
 	return inode ^ uint64(major)<<54 ^ uint64(minor)<<42
 }
 

@@ -121,7 +121,10 @@ func (s *session) answer(r *files.Request, data []byte) ([]byte, error) {
 		return nil, nil
 	}
 	s.reply.Failure = errno(s.modifyAndTrack(r, data))
-	return nil, s.ledger.remember(r.Serial, s.reply)
+	if err := s.ledger.remember(r.Serial, s.reply); err != nil || !s.view.Shared {
+		return nil, err
+	}
+	return nil, s.ledger.file.Sync()
 }
 
 // moved reports whether a directory has lost its name. A job that is inside it

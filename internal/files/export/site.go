@@ -127,6 +127,7 @@ func DebianRoot() (trees []string, links []job.Link) {
 // AttemptView is what one attempt of a job may reach.
 func (s *Site) AttemptView(spec *job.Spec, attempt job.Attempt) View {
 	return View{
+		Shared:  spec.Head == job.AnyHead,
 		Exports: spec.Exports, Hidden: s.Hidden, Home: spec.Owner.Home, Readable: s.Readable,
 		Mounts: spec.Mounts, Attempt: attempt,
 	}

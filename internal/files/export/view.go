@@ -21,8 +21,11 @@ type View struct {
 	// Image makes the view read-only and limits it to what everyone may read.
 	Image      bool
 	Unchanging bool // so it needs no watching
-	Exports    []string
-	Hidden     []string // never shown, even inside an export
+	// Shared means that another head may carry on with the stream: from its own copy
+	// of an image, or else from the same storage.
+	Shared  bool
+	Exports []string
+	Hidden  []string // never shown, even inside an export
 
 	Home     string
 	Readable []string // the dot entries of Home that are shown

@@ -20,6 +20,7 @@ type node struct {
 	fs.Inode
 	mount  *Mount
 	inode  files.Inode
+	like   files.Likeness
 	paged  atomic.Pointer[files.Attr] // the version in the kernel's page cache
 	seen   atomic.Pointer[sighting]
 	writes atomic.Uint64
@@ -49,7 +50,7 @@ func (n *node) child(name string) string {
 
 // request starts a request about n, through f if that is an open file.
 func (n *node) request(op files.Op, f fs.FileHandle) (*Client, files.Request) {
-	request := files.Request{Op: op, Path: n.path(), Inode: n.inode}
+	request := files.Request{Op: op, Path: n.path(), Inode: n.inode, Like: n.like}
 	if open, ok := f.(*handle); ok {
 		request.Handle, request.Flags = open.id, open.flags
 		return open.client, request
@@ -98,7 +99,7 @@ func (n *node) entryFor(ctx context.Context, valid time.Duration, reply files.Re
 	attr := reply.Attr
 	out.SetAttrTimeout(valid)
 	fill(&out.Attr, attr)
-	child := &node{mount: n.mount, inode: attr.Inode}
+	child := &node{mount: n.mount, inode: attr.Inode, like: attr.Likeness()}
 	child.pagesHold(attr, 0)
 	return n.NewInode(ctx, child, fs.StableAttr{Mode: attr.Mode & syscall.S_IFMT, Ino: attr.Inode.Number, Gen: attr.Inode.Birth}), 0
 }
