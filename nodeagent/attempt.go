@@ -32,7 +32,8 @@ type attempt struct {
 	files   *mount.Client
 	group   atomic.Pointer[cgroup.Group]
 	stopped chan job.Outcome // the first reason to stop it
-	notes   []string         // for its owner
+	signals chan link.SignalOrder
+	notes   []string // for its owner
 
 	woke        bool
 	saveOrdered chan struct{}
@@ -59,7 +60,7 @@ func newAttempt(r *runner, assignment link.Assignment) *attempt {
 	ctx, cancel := context.WithCancel(context.Background())
 	return &attempt{
 		Assignment: assignment, runner: r, started: r.lease.running(), ctx: ctx, cancel: cancel, stopped: make(chan job.Outcome, 1), saveOrdered: make(chan struct{}, 1),
-		files: r.fileClient(link.Open{Purpose: link.Files, Attempt: assignment.Attempt}),
+		signals: make(chan link.SignalOrder, maxSignals), files: r.fileClient(link.Open{Purpose: link.Files, Attempt: assignment.Attempt}),
 	}
 }
 
@@ -161,6 +162,7 @@ func (a *attempt) execute() (job.Outcome, error) {
 	if e.box, err = a.runner.sandboxes.take(a.Assignment, img, a.files); err != nil {
 		return job.Outcome{}, err
 	}
+	e.box.tenant.Store(a)
 	if unbegun, err := e.begin(); unbegun != nil || err != nil {
 		e.box.Close()
 		return *cmp.Or(unbegun, &job.Outcome{}), err

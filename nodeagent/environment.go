@@ -8,6 +8,7 @@ import (
 
 	"nightgrid/internal/files"
 	"nightgrid/internal/job"
+	"nightgrid/nodeagent/sandbox"
 )
 
 // tempDirs are the job's private directories in RAM. One gives way if the
@@ -36,6 +37,7 @@ func (a *attempt) environment(img *image) []string {
 		fmt.Sprintf("NIGHTGRID_RESTART_COUNT=%d", a.Restarts),
 		fmt.Sprintf("NIGHTGRID_CPUS=%d", a.Spec.CPUs),
 		fmt.Sprintf("NIGHTGRID_NODE=%s", a.runner.identity.name),
+		"NIGHTGRID_STATE=" + sandbox.StateDir,
 		fmt.Sprintf("HOSTNAME=%s", a.runner.identity.name),
 	}
 	if a.InArray {
@@ -47,12 +49,12 @@ func (a *attempt) environment(img *image) []string {
 		if name == "TMPDIR" && files.WithinAny(value, a.Spec.Exports) {
 			tmpdir = pair
 		}
-		return name == "NIGHTGRID_TASK_ID" || name == "NIGHTGRID_SCRATCH"
+		return job.DescribesJob(pair)
 	})
 	if a.Spec.Scratch > 0 {
 		own, tmpdir = append(own, "NIGHTGRID_SCRATCH="+scratchDir(a.Spec)), "TMPDIR="+scratchDir(a.Spec)
 	}
 	// An image's home is its builder's.
 	images := slices.DeleteFunc(slices.Clone(img.environment()), func(pair string) bool { return strings.HasPrefix(pair, "HOME=") })
-	return (&exec.Cmd{Env: slices.Concat(inherited, images, own, []string{tmpdir})}).Environ() // keeps the last of each name
+	return (&exec.Cmd{Env: slices.Concat(inherited, images, a.Variables, own, []string{tmpdir})}).Environ() // keeps the last of each name
 }

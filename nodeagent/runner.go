@@ -79,6 +79,11 @@ func (r *runner) obey(message link.FromHead) {
 			a.orderSave(order.Final)
 		}
 	}
+	for _, order := range message.Signals {
+		if a := r.attempts[order.Attempt]; a != nil {
+			a.orderSignal(order)
+		}
+	}
 	for _, id := range message.Stop {
 		if a := r.attempts[id]; a != nil {
 			a.stop(job.Outcome{State: job.Cancelled, ExitCode: job.ExitCancelled})

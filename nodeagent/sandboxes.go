@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"nightgrid/internal/files/mount"
@@ -44,6 +45,7 @@ type sandboxes struct {
 type box struct {
 	*sandbox.Sandbox
 	files   *mount.Mount
+	tenant  atomic.Pointer[attempt]
 	image   imageKey
 	layout  sandbox.Layout
 	last    series
@@ -125,6 +127,7 @@ func (s *sandboxes) take(assignment link.Assignment, img *image, client *mount.C
 		b.Close()
 		return nil, err
 	}
+	go b.serveCalls(b.Socket)
 	return b, nil
 }
 

@@ -54,6 +54,8 @@ func (e *execution) watch() (exit sandbox.Exit, stoppedAs *job.Outcome) {
 		case outcome := <-e.stopped:
 			w.stopAs(outcome)
 			wait = firstSample
+		case order := <-e.signals:
+			e.signal(order)
 		case <-e.saveOrdered:
 			w.beginSave()
 		case result := <-w.saving:

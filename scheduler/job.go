@@ -88,7 +88,11 @@ type Task struct {
 	// Earlier is the run time that the latest attempt woke with, and EarlierCPU that of those before it.
 	Earlier    time.Duration `cbor:"21,keyasint,omitempty"`
 	EarlierCPU time.Duration `cbor:"22,keyasint,omitempty"`
+	Requeuing  bool          `cbor:"30,keyasint,omitempty"` // stopped to begin again, and its node has not yet confirmed
 }
+
+// IsTold is true of a running task that its node must stop.
+func (t *Task) IsTold() bool { return t.Stopping || t.Moving || t.Requeuing }
 
 // NewWorkflow makes the job that runs steps, of which there must be some.
 func NewWorkflow(spec *job.Spec, steps job.Workflow) *Job {
@@ -214,9 +218,9 @@ func (j *Job) skipStored() {
 	}
 }
 
-// numbers lists the tasks that ref names, leaving out unstored ones if it
+// Numbers lists the tasks that ref names, leaving out unstored ones if it
 // names them all.
-func (j *Job) numbers(ref job.Ref) []int {
+func (j *Job) Numbers(ref job.Ref) []int {
 	if ref.Task != nil {
 		return []int{*ref.Task}
 	}

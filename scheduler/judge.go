@@ -22,12 +22,14 @@ func (p *Planner) Judge(attempt job.Attempt, outcome job.Outcome, now time.Time)
 	task, spec := j.Tasks[attempt.Task], j.SpecOf(attempt.Task)
 	end := End{Attempt: attempt, Outcome: outcome}
 	switch {
+	case task.Requeuing && !task.Stopping:
+		end.judgeAgain(task, now, "it was requeued")
 	case outcome.State == job.Completed:
 		// It finished before a cancellation could reach it.
 	case task.Stopping:
 		end.Outcome.State, end.Outcome.ExitCode, end.Outcome.Reason = job.Cancelled, job.ExitCancelled, ""
 	case outcome.ExitCode == job.ExitAgain && (outcome.State == job.Failed || outcome.State == job.Lost):
-		end.judgeAgain(task, now)
+		end.judgeAgain(task, now, "it asked to be run again")
 	case task.Moving && outcome.State == job.Cancelled:
 		end.again("a faster node could finish it sooner")
 	case outcome.State == job.OutOfMemory && spec.Memory == 0 && !spec.Once && !isDivided(spec):

@@ -173,7 +173,7 @@ func (q *Queue) relistAll(j *Job) {
 		return
 	}
 	if j.Summary.States[job.Pending] > 0 {
-		for _, number := range j.numbers(job.Ref{}) {
+		for _, number := range j.Numbers(job.Ref{}) {
 			q.relist(j, number)
 		}
 	}

@@ -42,7 +42,7 @@ func (r *round) moveStraggler() {
 // mayMove is false for one that someone watches, or whose traffic would be repeated.
 func (r *run) mayMove() bool {
 	task, j := r.task, r.job
-	return !task.Moved && !task.Stopping && task.Slept().Save == nil && task.Grant.IO == 0 && !j.Spec.Attached && !j.Spec.Once && !j.OnHold && !isDivided(j.Spec) && (j.flow == nil || !j.flow.uneven)
+	return !task.Moved && !task.IsTold() && task.Slept().Save == nil && task.Grant.IO == 0 && !j.Spec.Attached && !j.Spec.Once && !j.OnHold && !isDivided(j.Spec) && (j.flow == nil || !j.flow.uneven)
 }
 
 // makeSure replaces the guess that an attempt began with by what has been learnt since.

@@ -35,6 +35,8 @@ type Queue struct {
 	// doubtful jobs may be waiting for something that cannot happen any more.
 	doubtful map[job.ID]struct{}
 	untold   map[job.ID]struct{}
+	// numbered are the arrays whose tasks have ids.
+	numbered map[*Job]struct{}
 	planner  *Planner // if there is one, it is told of each change
 }
 
@@ -47,7 +49,7 @@ type ownedKey struct {
 func NewQueue(lastID job.ID) *Queue {
 	return &Queue{
 		lastID: lastID, jobs: map[job.ID]*Job{}, keys: map[ownedKey]job.ID{}, loads: map[job.NodeName]*load{}, lanes: map[laneKey]*lane{},
-		past: new(Past).clone(), dependents: map[job.ID]map[job.ID]struct{}{}, doubtful: map[job.ID]struct{}{}, untold: map[job.ID]struct{}{},
+		past: new(Past).clone(), dependents: map[job.ID]map[job.ID]struct{}{}, doubtful: map[job.ID]struct{}{}, numbered: map[*Job]struct{}{}, untold: map[job.ID]struct{}{},
 	}
 }
 
@@ -146,6 +148,8 @@ func (q *Queue) Apply(change Change, now time.Time) {
 	case change.Move != nil:
 		task := q.jobs[change.Move.Job].Tasks[change.Move.Task]
 		task.Moving, task.Moved = true, true
+	case change.Requeue != nil:
+		q.jobs[change.Requeue.Job].Tasks[change.Requeue.Task].Requeuing = true
 	case change.Saved != nil:
 		q.saved(change.Saved)
 	case change.Told != nil:
@@ -162,6 +166,7 @@ func (q *Queue) Apply(change Change, now time.Time) {
 		delete(q.keys, ownedKey{j.Spec.Owner.UID, j.Key})
 		delete(q.untold, id)
 		delete(q.jobs, id)
+		delete(q.numbered, j)
 	}
 }
 
@@ -179,7 +184,10 @@ func (q *Queue) alter(id job.ID, now time.Time, change func(*Job)) {
 
 func (q *Queue) add(j *Job) {
 	q.jobs[j.ID] = j
-	q.lastID = max(q.lastID, j.ID)
+	q.lastID = max(q.lastID, j.lastID())
+	if j.lastID() > j.ID {
+		q.numbered[j] = struct{}{}
+	}
 	if j.Key != "" {
 		q.keys[ownedKey{j.Spec.Owner.UID, j.Key}] = j.ID
 	}
@@ -282,14 +290,14 @@ func (q *Queue) end(j *Job, e *End, now time.Time) {
 		q.past.book(j, task)
 		q.past.learn(j, task, e.Failed)
 		q.vacate(j, task)
-		task.Stopping, task.Moving = false, false
+		task.Stopping, task.Moving, task.Requeuing = false, false, false
 	})
 	j.Summary.CPUTime += e.Outcome.CPUTime
 	j.Summary.PeakMemory = max(j.Summary.PeakMemory, e.Outcome.PeakMemory)
 }
 
 func (q *Queue) cancel(j *Job, ref job.Ref, reason string, now time.Time) {
-	for _, number := range j.numbers(ref) {
+	for _, number := range j.Numbers(ref) {
 		switch state := j.stateOf(number); {
 		case state == job.Running:
 			// It keeps its resources until the node has emptied them.
@@ -305,7 +313,7 @@ func (q *Queue) cancel(j *Job, ref job.Ref, reason string, now time.Time) {
 }
 
 func (q *Queue) retry(j *Job, ref job.Ref, afresh bool) {
-	for _, number := range j.numbers(ref) {
+	for _, number := range j.Numbers(ref) {
 		ended := retryable(j.stateOf(number))
 		if !ended && !j.Tasks[number].isRousable(afresh) {
 			continue

@@ -64,7 +64,7 @@ func (t *Task) isRousable(afresh bool) bool {
 
 // Rousable counts the waiting tasks that a retry would let sleep again, or start afresh.
 func (j *Job) Rousable(ref job.Ref, afresh bool) (count int) {
-	for _, number := range j.numbers(ref) {
+	for _, number := range j.Numbers(ref) {
 		if j.Tasks[number].isRousable(afresh) {
 			count++
 		}
@@ -144,16 +144,17 @@ func (e *End) judgeInterruption(task *Task, spec *job.Spec) {
 }
 
 // judgeAgain is for a program that has saved itself.
-func (e *End) judgeAgain(task *Task, now time.Time) {
+func (e *End) judgeAgain(task *Task, now time.Time, why string) {
 	var sleep Sleep
 	if now.Sub(task.Started) < hasty {
 		sleep.Hasty = task.Slept().Hasty + 1
 	}
 	if sleep.Hasty >= maxHasty {
-		e.Outcome.State, e.Outcome.Reason = job.Failed, fmt.Sprintf("exit code %d asks for another run, and it has done that %d times in a row within %v", job.ExitAgain, maxHasty, hasty)
+		e.Outcome.State, e.Outcome.ExitCode = job.Failed, job.ExitAgain
+		e.Outcome.Reason = fmt.Sprintf("exit code %d or a requeue asks for another run, and it has done that %d times in a row within %v", job.ExitAgain, maxHasty, hasty)
 		return
 	}
-	e.again("it asked to be run again")
+	e.again(why)
 	e.Kept, e.Sleep = true, &sleep
 }
 

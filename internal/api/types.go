@@ -95,6 +95,7 @@ type Submission struct {
 	// AtHome lets Dir be relative to the user's home on the head, and puts a login's usual variables before Env.
 	AtHome bool `json:"at_home,omitempty"`
 	Scheduling
+	Parallel
 }
 
 // Submitted acknowledges a job, which is then on disk.

@@ -24,6 +24,7 @@ const maxCalls = 4096
 type caller struct {
 	account.Credentials
 	admin, remote bool
+	inside        *insider // nil unless a job calls
 }
 
 func (c caller) owns(j *scheduler.Job) bool { return c.admin || j.Spec.Owner.UID == c.UID }
@@ -95,6 +96,8 @@ func (h *Head) startAPI(context.Context) error {
 	}
 	h.closers = append(h.closers, func() error { return os.RemoveAll(filepath.Join(h.dir.path, api.SocketName)) })
 	routes := h.routes()
+	h.insiders = sorted{make(chan net.Conn), h.ctx.Done()}
+	h.serveInsiders(routes)
 	h.serveCalls(s, 0, func(w http.ResponseWriter, r *http.Request, c *call) { h.serveAs(c.caller, routes, w, r) })
 	h.serveCalls(h.port.calls, time.Minute, func(w http.ResponseWriter, r *http.Request, c *call) { h.serveRemote(c, routes, w, r) })
 	return nil

@@ -55,7 +55,7 @@ func (h *Head) assignment(tx *journal.Tx, attempt job.Attempt) link.Assignment {
 		Attempt: attempt, Spec: spec, InArray: j.Array.IsArray(), Memory: task.Memory,
 		Processes: spec.CPUs * h.settings().ProcessesPerCPU, Image: image, Edition: edition,
 		Time: task.Grant.Limit, IO: task.Grant.IOLimit, Shares: h.sharesFor(j.Spec),
-		Save: task.Slept().Save, Spent: task.Grant.Spent, Restarts: int(task.Restarts),
+		Save: task.Slept().Save, Spent: task.Grant.Spent, Restarts: int(task.Restarts), Variables: slurmVariables(j, attempt.Task),
 		Rerun: attempt.Number > task.Retried+1 && task.Woken == 0 && !spec.Requeue,
 	}
 }

@@ -76,6 +76,7 @@ type Head struct {
 	metrics   *metrics
 
 	calls      tally[uint32]
+	insiders   sorted
 	bodies     bodyBudgets
 	roster     *roster
 	nodeLogs   nodeLogs

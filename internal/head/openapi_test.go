@@ -48,6 +48,8 @@ func operations() map[string]operation {
 		"POST /v1/jobs/{job}/retry":      gives[api.Retried]("Run again what did not complete, with afresh=true from its beginning", "afresh"),
 		"POST /v1/jobs/{job}/hold":       gives[api.None]("Keep a job's waiting tasks from starting"),
 		"POST /v1/jobs/{job}/release":    gives[api.None]("Let a held job start"),
+		"POST /v1/jobs/{job}/signal":     takes[api.Signal, api.Reached]("Send a signal to what runs of a job: to all, to its script or to its steps"),
+		"POST /v1/jobs/{job}/requeue":    gives[api.Reached]("Stop what runs of a job, and run it again with its files as they are"),
 		"GET /v1/jobs/{job}/why":         gives[api.Why]("Say what a job waits for"),
 		"PUT /v1/jobs/{job}/input":       takes[raw, api.None]("Give up to 1 MiB of standard input at a byte offset, the last with end=true", "offset", "end"),
 		"GET /v1/jobs/{job}/output":      gives[api.Event]("Stream the output as one event on each line, from a task's number, with follow=true to the job's end", "follow", "from"),

@@ -54,6 +54,7 @@ func (p *peer) send(message link.FromHead) {
 	p.outbox.Wake = append(p.outbox.Wake, message.Wake...)
 	p.outbox.Start = append(p.outbox.Start, message.Start...)
 	p.outbox.Save = append(p.outbox.Save, message.Save...)
+	p.outbox.Signals = append(p.outbox.Signals, message.Signals...)
 	p.outbox.Stop = append(p.outbox.Stop, message.Stop...)
 	p.outbox.Acknowledged = append(p.outbox.Acknowledged, message.Acknowledged...)
 	select {
@@ -183,7 +184,7 @@ func (h *Head) admitNode(tx *journal.Tx, p *peer, hello link.Hello) (stale []job
 	var missed link.FromHead
 	for _, attempt := range tx.Queue.Running(p.name) {
 		task := tx.Queue.Job(attempt.Job).Task(attempt.Task)
-		switch stopping := task.Stopping || task.Moving; {
+		switch stopping := task.IsTold(); {
 		case stopping && !held[attempt]:
 			h.end(tx, attempt, job.Outcome{State: job.Cancelled})
 		case stopping:

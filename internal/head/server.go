@@ -90,6 +90,7 @@ func (h *Head) handlers() map[string]handler {
 	}
 	maps.Copy(all, h.imageRoutes())
 	maps.Copy(all, h.loginRoutes())
+	maps.Copy(all, h.runningRoutes())
 	return all
 }
 
@@ -166,6 +167,9 @@ func onJob[Reply any](answer func(*http.Request, caller, job.Ref) (Reply, error)
 
 func forAdmins(handle handler) handler {
 	return func(w http.ResponseWriter, r *http.Request, who caller) error {
+		if who.inside != nil {
+			return errNotFromJob
+		}
 		if !who.admin {
 			return forbidden("only root and the admin group may do that; run it with sudo")
 		}
@@ -176,6 +180,9 @@ func forAdmins(handle handler) handler {
 // forRoot guards what reaches beyond running the grid, such as all users' environments.
 func forRoot(handle handler) handler {
 	return func(w http.ResponseWriter, r *http.Request, who caller) error {
+		if who.inside != nil {
+			return errNotFromJob
+		}
 		if who.UID != 0 && int(who.UID) != os.Geteuid() {
 			return forbidden("only root may do that; run it with sudo")
 		}

@@ -61,7 +61,7 @@ func (u *upkeep) accept(ctx context.Context, c *config.Config) (err error) {
 		}
 		next.adminGID = &gid
 	}
-	if next.site, err = export.NewSite(c.Software, c.Data, c.HomeReadable, []string{u.dir.path}); err == nil {
+	if next.site, err = export.NewSite(withOwnCommands(c.Software), c.Data, c.HomeReadable, []string{u.dir.path}); err == nil {
 		u.accepted = next
 	}
 	return err

@@ -128,6 +128,8 @@ func (h *Head) prepareStream(ctx context.Context, p *peer, open link.Open) (serv
 		return func(stream net.Conn) { h.storeOutput(ctx, stream, spec.Owner.UID, began) }, nil
 	case open.Purpose == link.Saves:
 		return func(stream net.Conn) { h.serveSaves(ctx, p, stream, spec.Owner.UID, open.Attempt) }, nil
+	case open.Purpose == link.Calls:
+		return func(stream net.Conn) { h.serveInsider(ctx, stream, &insider{open.Attempt, spec}) }, nil
 	case open.Purpose == link.Input:
 		return func(stream net.Conn) { h.feedInput(ctx, stream, spec.Owner.UID, open) }, nil
 	}

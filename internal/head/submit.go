@@ -45,6 +45,9 @@ func (h *Head) submit(ctx context.Context, who caller, submission api.Submission
 	if err == nil {
 		err = h.locate(ctx, who, j.Spec)
 	}
+	if err == nil {
+		err = who.inside.confine(j.Spec)
+	}
 	if err != nil {
 		return submitted, badRequest(err)
 	}
@@ -113,7 +116,7 @@ func newJob(owner job.Owner, s api.Submission) (*scheduler.Job, error) {
 	spec := &job.Spec{
 		Name: printable(cmp.Or(s.Name, path.Base(string(program))), maxName), Owner: owner,
 		Args: api.Convert[string](s.Command), Env: job.NewEnvironment(api.Convert[string](s.Env)), Dir: string(s.Dir), Umask: s.Umask & 0o777,
-		CPUs: cmp.Or(s.CPUs, 1), Memory: s.Memory, Time: time.Duration(s.Seconds * float64(time.Second)),
+		CPUs: cmp.Or(s.CPUs, s.Shape.CPUs()), Shape: s.Shape, Through: s.Through, Memory: s.Memory, Time: time.Duration(s.Seconds * float64(time.Second)),
 		Output: string(s.Output), Mounts: api.Convert[string](s.Mounts), Attached: s.Attached, Stdin: s.Stdin && s.Attached,
 		Image: job.Image(printable(strings.ToLower(string(s.Image)), 2*maxName)), Scratch: s.Scratch, IO: s.IO, Room: room.Normal(s.Room),
 	}

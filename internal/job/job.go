@@ -164,6 +164,8 @@ type Spec struct {
 	Requeue bool `cbor:"27,keyasint,omitempty"`
 	// Warning is for a job that saves itself.
 	Warning Warning `cbor:"28,keyasint,omitzero"`
+	Shape   Shape   `cbor:"40,keyasint,omitzero"`
+	Through Program `cbor:"41,keyasint,omitempty"`
 	// Head has the job's files on its own disk.
 	Head   HeadID  `cbor:"50,keyasint,omitempty"`
 	Batch  *Batch  `cbor:"50,keyasint,omitempty"`

@@ -61,6 +61,7 @@ const (
 	Names                      // one DNS query and its reply
 	Chunks                     // package files, for the chunks of an added image
 	Saves                      // SaveRequest and SaveReply, in turn
+	Calls                      // HTTP, from a job to the head's API
 )
 
 // Open starts a stream. The head refuses any attempt that is not current on
@@ -165,6 +166,8 @@ type Assignment struct {
 	Save     *job.Save     `cbor:"12,keyasint,omitempty"`
 	Spent    time.Duration `cbor:"14,keyasint,omitempty"` // of its limit before that, besides Time
 	Restarts int           `cbor:"13,keyasint,omitempty"` // from the beginning
+	// Variables are those that only the head knows.
+	Variables job.Variables `cbor:"30,keyasint,omitempty"`
 }
 
 // FromHead is any message after Welcome.
@@ -176,6 +179,7 @@ type FromHead struct {
 	Orders       Orders        `cbor:"5,keyasint,omitzero"` // with each Beat
 	Wake         []mac.Address `cbor:"6,keyasint,omitempty"`
 	Save         []SaveOrder   `cbor:"7,keyasint,omitempty"`
+	Signals      []SignalOrder `cbor:"30,keyasint,omitempty"`
 }
 
 // Descriptor tells a job's standard output from its standard error.

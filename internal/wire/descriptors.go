@@ -65,6 +65,10 @@ func ReceiveFiles[T any](conn *net.UnixConn) (value T, files []*os.File, err err
 	if n == 0 {
 		return value, nil, io.EOF
 	}
+	if controlSize == 0 {
+		value, _, err = Receive[T](conn)
+		return value, nil, err
+	}
 	messages, err := unix.ParseSocketControlMessage(control[:controlSize])
 	if err != nil || len(messages) != 1 {
 		return value, nil, unix.EBADMSG

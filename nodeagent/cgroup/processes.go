@@ -26,13 +26,33 @@ func (g *Group) processes(init int) []int {
 	return slices.DeleteFunc(g.members("cgroup.procs"), func(pid int) bool { return pid == init })
 }
 
+// programs also leaves out what launches steps, which would pass a signal on a second time.
+func (g *Group) programs(init int) []int { return slices.DeleteFunc(g.processes(init), isLauncher) }
+
+func isLauncher(pid int) bool {
+	name := read(fmt.Sprint("/proc/", pid), "comm")
+	return name == "srun\n" || name == "nightgrid-step\n"
+}
+
+func isInStep(pid int) bool {
+	var parent int
+	_, rest, _ := strings.Cut(read(fmt.Sprint("/proc/", pid), "status"), "\nPPid:")
+	_, _ = fmt.Sscan(rest, &parent)
+	return parent > 1 && (isLauncher(parent) || isInStep(parent))
+}
+
 // Terminate asks every process to end, and reports whether there was one.
-func (g *Group) Terminate(init int) bool { return signal(g.processes(init), unix.SIGTERM) }
+func (g *Group) Terminate(init int) bool { return signal(g.programs(init), unix.SIGTERM) }
+
+// Signal goes to every process, or to those that srun has started.
+func (g *Group) Signal(init int, with unix.Signal, onlySteps bool) {
+	signal(slices.DeleteFunc(g.programs(init), func(pid int) bool { return onlySteps && !isInStep(pid) }), with)
+}
 
 // Warn signals the processes that have a handler, so that a shell around the
 // program lives to pass its exit code on. If none has, it may signal them all.
 func (g *Group) Warn(init int, warning unix.Signal, orAll bool) bool {
-	all := g.processes(init)
+	all := g.programs(init)
 	return signal(slices.DeleteFunc(slices.Clone(all), func(pid int) bool { return !catches(pid, warning) }), warning) || orAll && signal(all, warning)
 }
 

@@ -8,12 +8,9 @@ import (
 	"os"
 	"runtime"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
-	"nightgrid/internal/job"
-	"nightgrid/internal/quantity"
 	"nightgrid/internal/wire"
 )
 
@@ -29,7 +26,7 @@ func RunInit() error {
 	if err != nil {
 		return err
 	}
-	failure := prepare()
+	socket, failure := prepare()
 	layout, given, err := wire.ReceiveFiles[Layout](control)
 	if err != nil {
 		return err
@@ -38,12 +35,16 @@ func RunInit() error {
 		failure = setUp(&layout, given)
 	}
 	if failure != nil {
-		return wire.Send(control, failure.Error(), nil)
+		return wire.SendFiles(control, failure.Error())
 	}
 	pristine := traces(&layout)
-	if err := wire.Send(control, "", nil); err != nil {
+	if err := errors.Join(wire.SendFiles(control, "", socket), socket.Close()); err != nil {
 		return err
 	}
+	task := &tenancy{layout: &layout, ended: func(exit Exit) {
+		exit.Clean = slices.Equal(traces(&layout), pristine)
+		_ = wire.Send(control, exit, nil) // the next read fails too
+	}}
 	for {
 		command, given, err := wire.ReceiveFiles[Command](control)
 		if errors.Is(err, io.EOF) {
@@ -52,27 +53,24 @@ func RunInit() error {
 		if err != nil {
 			return err
 		}
-		exit := run(&layout, command, given)
-		exit.Clean = slices.Equal(traces(&layout), pristine)
-		if err := wire.Send(control, exit, nil); err != nil {
-			return err
-		}
+		task.obey(command, given)
 	}
 }
 
 // prepare does all that needs no job.
-func prepare() error {
+func prepare() (socket *os.File, err error) {
 	unix.Umask(0)
 	if err := beginRoot(); err != nil {
-		return err
+		return nil, err
 	}
 	// The node's /dev/null is on a mount that this namespace no longer has.
 	null, err := unix.Open("/dev/null", unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer unix.Close(null)
-	return errors.Join(unix.Dup3(null, 0, 0), unix.Dup3(null, 1, 0), unix.Dup3(null, 2, 0), renounce())
+	socket, err = listen()
+	return socket, errors.Join(err, unix.Dup3(null, 0, 0), unix.Dup3(null, 1, 0), unix.Dup3(null, 2, 0), renounce())
 }
 
 func setUp(layout *Layout, given []*os.File) error {
@@ -148,36 +146,4 @@ func traces(layout *Layout) (counts []uint64) {
 	}
 	queues, _ := os.ReadDir(queuesDir)
 	return append(counts, uint64(len(queues)))
-}
-
-// run starts the command, reaps orphans until it ends, and kills what is left.
-func run(layout *Layout, command Command, given []*os.File) (exit Exit) {
-	if command.Script != "" {
-		defer os.RemoveAll(scriptPath)
-	}
-	first, err := launch(layout, command, given)
-	wire.CloseAll(given...)
-	if err != nil {
-		exit := Exit{Code: job.ExitCannotStart, Failure: strings.ToValidUTF8(err.Error(), "?")}
-		if failure, ok := errors.AsType[*launchError](err); ok {
-			exit.Code = failure.code
-		}
-		return exit
-	}
-	for {
-		var status unix.WaitStatus
-		var usage unix.Rusage
-		pid, err := unix.Wait4(-1, &status, unix.WALL, &usage)
-		if errors.Is(err, unix.ECHILD) {
-			return exit
-		}
-		exit.MaxRSS = max(exit.MaxRSS, quantity.Bytes(usage.Maxrss)*quantity.KiB)
-		if pid != first {
-			continue
-		}
-		if exit.Code = status.ExitStatus(); status.Signaled() {
-			exit.Code, exit.Signal = job.ExitSignalBase+int(status.Signal()), status.Signal()
-		}
-		exit.Leftover = unix.Kill(-1, unix.SIGKILL) == nil
-	}
 }

@@ -79,6 +79,9 @@ type Command struct {
 	Input, Output, Error string
 	Append               bool
 	Script               string // runs in the place of Args[0]
+	// Beside joins the task that runs, and Signal goes to that task's first process.
+	Beside bool
+	Signal syscall.Signal
 }
 
 // Exit is how a Command ended. No process of it is left.
@@ -93,6 +96,8 @@ type Exit struct {
 
 // Sandbox is the agent's handle on an init.
 type Sandbox struct {
+	// Socket is the one in StateDir, once the sandbox is built.
+	Socket  net.Listener
 	init    *os.Process
 	control *net.UnixConn
 	model   *os.File // the mounts that a restored job's system files were opened through
@@ -143,19 +148,26 @@ func (s *Sandbox) Build(layout Layout, files *os.File) error {
 	if err := wire.SendFiles(s.control, layout, given...); err != nil {
 		return fmt.Errorf("build the sandbox: %w", err)
 	}
-	failure, _, err := wire.Receive[string](s.control)
+	failure, made, err := wire.ReceiveFiles[string](s.control)
+	defer wire.CloseAll(made...)
 	if err != nil {
 		return fmt.Errorf("the sandbox ended while it was being built: %w", err)
 	}
 	if failure != "" {
 		return errors.New(failure)
 	}
-	return nil
+	s.Socket, err = net.FileListener(made[0])
+	return err
 }
 
 // Begin has the init run a command inside the cgroup of that directory.
 func (s *Sandbox) Begin(command Command, stdin, stdout, stderr, cgroup *os.File) error {
 	return wire.SendFiles(s.control, command, stdin, stdout, stderr, cgroup)
+}
+
+// Signal has the init signal the first process of the task that runs.
+func (s *Sandbox) Signal(signal syscall.Signal) {
+	_ = wire.SendFiles(s.control, Command{Signal: signal}) // Wait tells of an init that has gone
 }
 
 // Replace puts a restored init in the place of this one, which has only lent its
@@ -178,6 +190,7 @@ func (s *Sandbox) Replace(restore func(control *os.File) (init int, err error)) 
 		restored.model.Close()
 		return err
 	}
+	restored.Socket, s.Socket = s.Socket, nil // the restored root is the same file system
 	s.Close()
 	*s = restored
 	return nil
@@ -209,5 +222,7 @@ func (s *Sandbox) Close() {
 	s.Kill()
 	s.control.Close()
 	_, _ = s.init.Wait() // always "killed"
-	s.model.Close()
+	if s.model.Close(); s.Socket != nil {
+		s.Socket.Close()
+	}
 }

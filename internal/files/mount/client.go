@@ -265,6 +265,9 @@ func (e *AppendedError) Error() string {
 	return fmt.Sprintf("an interrupted attempt appended to %s, and that cannot be taken back", e.Path)
 }
 
+// Flush returns when the head has all that was written so far.
+func (c *Client) Flush() { c.behind.await(files.Inode{}) }
+
 // Sync returns once all that the attempt changed is on the head's disk.
 func (c *Client) Sync() error {
 	c.behind.await(files.Inode{})

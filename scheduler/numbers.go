@@ -1,0 +1,34 @@
+package scheduler
+
+import "nightgrid/internal/job"
+
+// Scripts for Slurm name their directories after the job's id, and count on each
+// task of an array having its own. So such an array takes a run of ids.
+
+func (j *Job) lastID() job.ID {
+	if j.Spec.Through == "" {
+		return j.ID
+	}
+	return j.ID + job.ID(j.Array.Len()-1)
+}
+
+// IDOf is the id that a task has in Slurm's terms. The last has the array's own.
+func (j *Job) IDOf(number int) job.ID {
+	if position, _ := j.Array.Position(number); j.ID+job.ID(position) < j.lastID() {
+		return j.ID + job.ID(position) + 1
+	}
+	return j.ID
+}
+
+// Resolve turns the id of an array's task into the task. It leaves all else as it is.
+func (q *Queue) Resolve(ref job.Ref) job.Ref {
+	if ref.Task != nil || q.jobs[ref.Job] != nil {
+		return ref
+	}
+	for j := range q.numbered {
+		if j.ID < ref.Job && ref.Job <= j.lastID() {
+			return job.Ref{Job: j.ID, Task: new(j.Array.At(int(ref.Job - j.ID - 1)))}
+		}
+	}
+	return ref
+}
