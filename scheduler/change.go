@@ -23,7 +23,7 @@ type Change struct {
 	// Move asks for an attempt to be stopped, so that its task runs elsewhere.
 	Move *job.Attempt `cbor:"9,keyasint,omitempty"`
 	// Requeue asks for an attempt to be stopped, so that its task begins again whatever its outcome.
-	Requeue *job.Attempt `cbor:"30,keyasint,omitempty"`
+	Requeue *job.Attempt `cbor:"40,keyasint,omitempty"`
 	// Pardon forgets what a node has failed, and how fast it has proved.
 	Pardon job.NodeName `cbor:"10,keyasint,omitempty"`
 	// Recall starts a snapshot, with what the queue knows besides its jobs.

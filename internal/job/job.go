@@ -167,7 +167,7 @@ type Spec struct {
 	Shape   Shape   `cbor:"40,keyasint,omitzero"`
 	Through Program `cbor:"41,keyasint,omitempty"`
 	// Head has the job's files on its own disk.
-	Head   HeadID  `cbor:"50,keyasint,omitempty"`
+	Head   HeadID  `cbor:"60,keyasint,omitempty"`
 	Batch  *Batch  `cbor:"50,keyasint,omitempty"`
 	Notify *Notify `cbor:"51,keyasint,omitempty"`
 	// Only and Avoid narrow the choice of nodes.
