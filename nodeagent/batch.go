@@ -11,7 +11,7 @@ func (e *execution) command() sandbox.Command {
 	if e.InArray {
 		ref.Task = &e.Attempt.Task
 	}
-	command.Input, command.Output, command.Error = e.Spec.Streams(ref, e.runner.identity.name)
+	command.Input, command.Output, command.Error = e.Spec.Streams(ref, job.Variables(e.Variables).JobID(), e.runner.identity.name)
 	if batch := e.Spec.Batch; batch != nil {
 		command.Script, command.Append = batch.Script, batch.Append
 	}

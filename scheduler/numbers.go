@@ -26,9 +26,17 @@ func (q *Queue) Resolve(ref job.Ref) job.Ref {
 		return ref
 	}
 	for j := range q.numbered {
-		if j.ID < ref.Job && ref.Job <= j.lastID() {
-			return job.Ref{Job: j.ID, Task: new(j.Array.At(int(ref.Job - j.ID - 1)))}
+		if task := j.Resolve(ref); task.Task != nil {
+			return task
 		}
+	}
+	return ref
+}
+
+// Resolve is the queue's, for one job.
+func (j *Job) Resolve(ref job.Ref) job.Ref {
+	if j.ID < ref.Job && ref.Job <= j.lastID() {
+		return job.Ref{Job: j.ID, Task: new(j.Array.At(int(ref.Job - j.ID - 1)))}
 	}
 	return ref
 }

@@ -96,6 +96,8 @@ type Submission struct {
 	AtHome bool `json:"at_home,omitempty"`
 	Scheduling
 	Parallel
+	Placement
+	Batch *Batch `json:"batch,omitempty"`
 }
 
 // Submitted acknowledges a job, which is then on disk.

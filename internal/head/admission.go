@@ -106,6 +106,7 @@ func checkQueued(tx *journal.Tx, limits scheduler.Limits, j *scheduler.Job, more
 func (h *Head) dropMetDependencies(tx *journal.Tx, who caller, j *scheduler.Job) (broken *job.Dependency, err error) {
 	var open []job.Dependency
 	for _, d := range j.Awaits {
+		d.Ref = h.resolve(tx.State, d.Ref)
 		other, err := h.find(tx.State, who, d.Ref)
 		if err != nil {
 			return nil, err

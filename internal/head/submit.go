@@ -65,7 +65,12 @@ func (h *Head) submit(ctx context.Context, who caller, submission api.Submission
 		if err := h.pinImage(who, j.Spec); err != nil {
 			return err
 		}
-		if err := h.admit(tx, who, j); err != nil {
+		if submission.Singleton {
+			if err := awaitNamesakes(tx.State, j); err != nil {
+				return err
+			}
+		}
+		if err := h.admit(tx, who, j); err != nil || submission.Trial {
 			return err
 		}
 		if j.Spec.Image == job.DebianImage {
@@ -124,13 +129,10 @@ func newJob(owner job.Owner, s api.Submission) (*scheduler.Job, error) {
 		spec.Links = append(spec.Links, job.Link{Path: string(l.Path), Target: string(l.Target)})
 	}
 	j, err := withScheduling(spec, s)
-	if err != nil {
+	if err = cmp.Or(err, withBatch(spec, s)); err != nil {
 		return nil, err
 	}
-	if first := spec.OutputPath(job.Attempt{}); j.Array.Len() > 1 && first != "" && first != os.DevNull && first == spec.OutputPath(job.Attempt{Task: 1}) {
-		return nil, errors.New("the job's tasks would overwrite one another's output; put %a in --output, which stands for the task")
-	}
-	return j, nil
+	return j, checkOutputs(j)
 }
 
 func checkSubmission(s api.Submission) error {

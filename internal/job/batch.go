@@ -23,6 +23,7 @@ type Batch struct {
 // Names is what the letters of Slurm's file name patterns stand for.
 type Names struct {
 	Ref             Ref
+	ID              ID // the task's own, if it is an array's
 	Name, User      string
 	Node            NodeName
 	Step            string // none: the batch script
@@ -57,10 +58,11 @@ func (n Names) Expand(pattern string) string {
 func (n Names) letter(letter string, width int) (value string, known bool) {
 	const noTask = 4294967294 // as Slurm writes it
 	number := func(value int64) string { return fmt.Sprintf("%0*d", width, value) }
-	id, task := number(int64(n.Ref.Job)), int64(noTask)
+	id, task := number(int64(cmp.Or(n.ID, n.Ref.Job))), int64(noTask)
 	if n.Ref.Task != nil {
-		task = int64(*n.Ref.Task)
-		id += "_" + strconv.Itoa(*n.Ref.Task)
+		if task = int64(*n.Ref.Task); n.ID == 0 {
+			id += "_" + strconv.Itoa(*n.Ref.Task)
+		}
 	}
 	value, known = map[string]string{
 		"%": "%", "A": number(int64(n.Ref.Job)), "a": number(task), "j": id, "J": strings.TrimSuffix(id+"."+n.Step, "."), "s": cmp.Or(n.Step, "batch"),
@@ -70,10 +72,18 @@ func (n Names) letter(letter string, width int) (value string, known bool) {
 }
 
 // Streams gives the files that an attempt reads and writes. Any of them may be "".
-func (s *Spec) Streams(ref Ref, node NodeName) (input, output, errorOutput string) {
+func (s *Spec) Streams(ref Ref, id ID, node NodeName) (input, output, errorOutput string) {
 	if s.Batch == nil {
 		return "", s.OutputPath(Attempt{Job: ref.Job, Task: *cmp.Or(ref.Task, new(0))}), ""
 	}
-	names := Names{Ref: ref, Name: s.Name, User: s.Owner.Name, Node: node}
+	names := Names{Ref: ref, ID: id, Name: s.Name, User: s.Owner.Name, Node: node}
 	return names.Expand(s.Batch.Input), names.Expand(s.Output), names.Expand(s.Batch.Error)
+}
+
+// SharesOutput reports whether two tasks of an array would write one file.
+func (s *Spec) SharesOutput() bool {
+	_, output, errorOutput := s.Streams(Ref{Task: new(0)}, 0, "")
+	_, next, nextError := s.Streams(Ref{Task: new(1)}, 0, "")
+	shared := func(a, b string) bool { return a == b && a != "" && a != "/dev/null" }
+	return shared(output, next) || shared(errorOutput, nextError)
 }

@@ -16,6 +16,17 @@ func Set[T ~string | ~int | ~int32 | ~int64 | ~uint32 | ~uint64](v *Variables, v
 	}
 }
 
+// JobID is SLURM_JOB_ID, or zero.
+func (v Variables) JobID() (id ID) {
+	for _, pair := range v {
+		if text, found := strings.CutPrefix(pair, "SLURM_JOB_ID="); found {
+			ref, _ := ParseRef(text)
+			id = ref.Job
+		}
+	}
+	return id
+}
+
 // Join writes a list with commas.
 func Join[T ~string | ~int](list []T) string {
 	words := make([]string, len(list))

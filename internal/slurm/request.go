@@ -159,10 +159,10 @@ func parseOpenMode(value string) (appends bool, err error) {
 
 // submission is the job without its command and its streams.
 func (r *request) submission(c *call) (s api.Submission, err error) {
-	s = api.Submission{Name: r.name, Seconds: r.limit.Seconds(), Image: r.image, Room: job.RoomName(r.partition)}
+	s = api.Submission{Name: r.name, Seconds: r.limit.Seconds(), Image: r.image}
 	s.Hold, s.Signal, s.Priority = r.hold, r.signal, -max(-api.MaxPriority, min(r.nice, api.MaxPriority))
-	if r.dependency != "" {
-		s.After = []string{r.dependency}
+	if err := cmp.Or(r.await(&s), r.place(c, &s)); err != nil {
+		return s, err
 	}
 	if strings.ContainsAny(r.constraint, "|[*(") {
 		return s, errors.New("--constraint: choices and counts are not supported; name features that a node must all have, as in a&b")

@@ -11,8 +11,6 @@ import (
 func (r *request) shape(s *api.Submission) error {
 	if r.nodes > 1 {
 		return errors.New("--nodes: a job runs on one node")
-	} else if r.nodeList != "" || r.exclude != "" || r.exclusive || r.memory == wholeNode || r.memoryPerCPU == wholeNode {
-		return errors.New("--nodelist, --exclude, --exclusive and --mem=0 are not supported; choose nodes with --constraint")
 	}
 	s.CPUs = max(max(r.tasks, r.tasksPerNode, 1)*max(r.cpusPerTask, 1), r.minCPUs)
 	s.Memory = r.memory + r.memoryPerCPU*quantity.Bytes(s.CPUs)

@@ -42,6 +42,7 @@ func RunInit() error {
 		return err
 	}
 	task := &tenancy{layout: &layout, ended: func(exit Exit) {
+		_ = os.Remove(scriptPath) // if there is one
 		exit.Clean = slices.Equal(traces(&layout), pristine)
 		_ = wire.Send(control, exit, nil) // the next read fails too
 	}}
