@@ -34,6 +34,7 @@ type attempt struct {
 	stopped chan job.Outcome // the first reason to stop it
 	signals chan link.SignalOrder
 	notes   []string // for its owner
+	visits  visits
 
 	woke        bool
 	saveOrdered chan struct{}
@@ -61,6 +62,7 @@ func newAttempt(r *runner, assignment link.Assignment) *attempt {
 	return &attempt{
 		Assignment: assignment, runner: r, started: r.lease.running(), ctx: ctx, cancel: cancel, stopped: make(chan job.Outcome, 1), saveOrdered: make(chan struct{}, 1),
 		signals: make(chan link.SignalOrder, maxSignals), files: r.fileClient(link.Open{Purpose: link.Files, Attempt: assignment.Attempt}),
+		visits: visits{open: make(chan struct{})},
 	}
 }
 
@@ -167,8 +169,10 @@ func (a *attempt) execute() (job.Outcome, error) {
 		e.box.Close()
 		return *cmp.Or(unbegun, &job.Outcome{}), err
 	}
+	e.admitSteps()
 	exit, stoppedAs := e.watch()
 	outcome := a.judge(exit, stoppedAs, group.Usage())
+	outcome.Entered = a.visits.shut()
 	if img.failures() > failures {
 		outcome = failed(outcome, fmt.Sprintf("part of the image %s is damaged on the head; add the image again", a.Image))
 	}

@@ -84,6 +84,11 @@ func (r *runner) obey(message link.FromHead) {
 			a.orderSignal(order)
 		}
 	}
+	for _, order := range message.Steps {
+		if a := r.attempts[order.Attempt]; a != nil {
+			go a.enter(order)
+		}
+	}
 	for _, id := range message.Stop {
 		if a := r.attempts[id]; a != nil {
 			a.stop(job.Outcome{State: job.Cancelled, ExitCode: job.ExitCancelled})

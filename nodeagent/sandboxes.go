@@ -60,6 +60,7 @@ type series struct {
 	step    string
 	attempt int
 	memory  quantity.Bytes
+	peers   string
 }
 
 func newSandboxes(n *node) *sandboxes {
@@ -94,7 +95,7 @@ func (s *sandboxes) configure(welcome link.Welcome) {
 
 // take returns an empty sandbox whose files are served through client.
 func (s *sandboxes) take(assignment link.Assignment, img *image, client *mount.Client) (*box, error) {
-	id := series{assignment.Attempt.Job, assignment.Spec.Name, assignment.Attempt.Number, assignment.Memory}
+	id := series{assignment.Attempt.Job, assignment.Spec.Name, assignment.Attempt.Number, assignment.Memory, assignment.Hosts}
 	reuse := assignment.Save == nil // whose files must be seen as they are now
 	if b := s.remove(func(b *box) bool { return reuse && b.last == id && b.image == img.imageKey }); b != nil {
 		b.files.Use(client)
@@ -136,7 +137,7 @@ func (s *sandboxes) layout(assignment link.Assignment, img *image) (layout sandb
 	spec, root, etc := assignment.Spec, s.roots[img.name], s.nodeFiles
 	s.mu.Unlock()
 	layout = sandbox.Layout{
-		Hostname: s.identity.name, Image: img.dir, Etc: etc, Exports: spec.Exports, Scratch: map[string]quantity.Bytes{},
+		Hostname: s.identity.name, Image: img.dir, Etc: withPeers(etc, assignment), Exports: spec.Exports, Scratch: map[string]quantity.Bytes{},
 		Owner: spec.Owner, Dir: spec.Dir, Umask: spec.Umask, Pilot: spec.Pilot,
 	}
 	for _, dir := range tempDirs(spec) {

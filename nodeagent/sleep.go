@@ -59,6 +59,7 @@ type saveResult struct {
 
 // save must be given up only once the job is dead.
 func (e *execution) save(ctx context.Context, ran time.Duration, memory quantity.Bytes) (result saveResult) {
+	defer e.visits.hangUp(ctx)()
 	e.saves++
 	result.id = job.SaveID{Attempt: e.Attempt.Number, Serial: e.saves}
 	remote, began := e.remote(ctx), e.runner.lease.running()

@@ -22,6 +22,7 @@ import (
 	"nightgrid/internal/job"
 	"nightgrid/internal/link"
 	"nightgrid/internal/quantity"
+	"nightgrid/internal/step"
 	"nightgrid/internal/wire"
 	"nightgrid/nodeagent/criu"
 	"nightgrid/nodeagent/sandbox"
@@ -66,6 +67,8 @@ func Part(name string) func() error {
 		return runLinkProcess
 	case sandbox.InitName:
 		return sandbox.RunInit
+	case step.Program:
+		return step.Main
 	case criu.DriverName:
 		return criu.RunDriver
 	case system.ModprobePath:

@@ -117,7 +117,7 @@ func (w *watcher) keepTime() time.Duration {
 }
 
 func (w *watcher) stopAs(outcome job.Outcome) {
-	if w.stoppedAs != nil {
+	if w.release(); w.stoppedAs != nil {
 		return
 	}
 	w.stoppedAs = &outcome

@@ -27,22 +27,34 @@ func Feasible(spec *job.Spec, nodes []Node, now time.Time) error {
 	if !isDivided(spec) && slices.ContainsFunc(nodes, func(n Node) bool { return n.takes(spec, now) }) {
 		return nil
 	}
-	refused, room := map[Refusal][]*Node{}, map[job.RoomName]int{}
+	refused, room := map[Refusal][]*Node{}, map[job.RoomName]*spread{}
 	for i := range nodes {
 		n := &nodes[i]
 		if !n.takes(spec, now) {
 			refusal := cmp.Or(n.refusal(spec), TooShort)
 			refused[refusal] = append(refused[refusal], n)
-		} else if room[n.Room] += n.cpusFor(spec, n.Resources); room[n.Room] >= spec.CPUs {
+			continue
+		}
+		if room[n.Room] == nil {
+			room[n.Room] = new(newSpread(spec))
+		}
+		if room[n.Room].take(n, n.Resources); room[n.Room].cpus == 0 {
 			return nil
 		}
+	}
+	closest := newSpread(spec)
+	for _, missing := range room {
+		closest.cpus, closest.nodes = min(closest.cpus, missing.cpus), min(closest.nodes, missing.nodes)
 	}
 	// The nodes that came closest say most.
 	switch {
 	case len(nodes) == 0:
 		return nil
+	case len(room) > 0 && spec.Shape.Nodes > 0:
+		return fmt.Errorf("no room has %d nodes that can share %d CPUs evenly, with the memory for it: the most is %d; ask for less with --nodes, --cpus or --mem",
+			spec.Shape.Nodes, spec.CPUs, spec.Shape.Nodes-closest.nodes)
 	case len(room) > 0:
-		return fmt.Errorf("no room has %d CPUs with the memory for it: the most is %d; ask for less with --cpus or --mem", spec.CPUs, slices.Max(slices.Collect(maps.Values(room))))
+		return fmt.Errorf("no room has %d CPUs with the memory for it: the most is %d; ask for less with --cpus or --mem", spec.CPUs, spec.CPUs-closest.cpus)
 	case refused[TooShort] != nil:
 		longest := most(refused[TooShort], func(n *Node) time.Duration { return n.longest(now) })
 		return fmt.Errorf("no room is free for %v in one go, and this job cannot sleep: the most is %v; ask for less with --time, or split the job", spec.Time, longest.Truncate(time.Second))

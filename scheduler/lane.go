@@ -64,6 +64,9 @@ func profileOf(spec *job.Spec) (p profile) {
 	if spec.Divisible {
 		words = append(words, "")
 	}
+	if isShaped(spec) {
+		words = append(words, fmt.Sprint(spec.Shape))
+	}
 	if spec.Sleeps {
 		words = append(words, " ")
 	}

@@ -80,26 +80,28 @@ type Refusal string
 
 // The refusals.
 const (
-	OtherRoom    Refusal = "in another room"
-	NotNamed     Refusal = "not among the nodes that it names"
-	LacksImage   Refusal = "cannot run its image"
-	LacksFeature Refusal = "lacks a feature"
-	OtherCPU     Refusal = "its CPU cannot run the saved state"
-	HeadAway     Refusal = "the head that has its files is away"
-	FewCPUs      Refusal = "too few CPUs"
-	LittleMemory Refusal = "too little memory"
-	TooShort     Refusal = "never free for long enough"
-	NeededSoon   Refusal = "not free for long enough now"
-	BusyCPUs     Refusal = "its CPUs are in use"
-	BusyMemory   Refusal = "its memory is in use"
-	BusyNetwork  Refusal = "its room's bandwidth is in use"
-	Reserved     Refusal = "reserved for a job that is ahead"
-	Slower       Refusal = "free, but a busy node should finish it sooner"
+	OtherRoom     Refusal = "in another room"
+	NotNamed      Refusal = "not among the nodes that it names"
+	LacksImage    Refusal = "cannot run its image"
+	LacksFeature  Refusal = "lacks a feature"
+	OtherCPU      Refusal = "its CPU cannot run the saved state"
+	HeadAway      Refusal = "the head that has its files is away"
+	FewCPUs       Refusal = "too few CPUs"
+	LittleMemory  Refusal = "too little memory"
+	SmallShare    Refusal = "too small for a share of it"
+	FewNeighbours Refusal = "free, but too few others of its room are"
+	TooShort      Refusal = "never free for long enough"
+	NeededSoon    Refusal = "not free for long enough now"
+	BusyCPUs      Refusal = "its CPUs are in use"
+	BusyMemory    Refusal = "its memory is in use"
+	BusyNetwork   Refusal = "its room's bandwidth is in use"
+	Reserved      Refusal = "reserved for a job that is ahead"
+	Slower        Refusal = "free, but a busy node should finish it sooner"
 )
 
 // Lasts is true of a refusal that no waiting would end.
 func (r Refusal) Lasts() bool {
-	return slices.Contains([]Refusal{OtherRoom, NotNamed, LacksImage, LacksFeature, OtherCPU, FewCPUs, LittleMemory}, r)
+	return slices.Contains([]Refusal{OtherRoom, NotNamed, LacksImage, LacksFeature, OtherCPU, FewCPUs, LittleMemory, SmallShare}, r)
 }
 
 // refusal goes by what never changes.
@@ -135,19 +137,20 @@ func (n *Node) memoryFor(spec *job.Spec, cpus int, needs quantity.Bytes) quantit
 	switch {
 	case spec.Exclusive:
 		return max(needs, n.Memory)
-	case spec.Memory > 0 && cpus == spec.CPUs:
+	case spec.Memory > 0 && (cpus == spec.CPUs || spec.Shape.MemoryPerNode):
 		return spec.Memory + spec.Scratch
 	case spec.Memory > 0:
-		return (spec.Memory + spec.Scratch) / quantity.Bytes(spec.CPUs) * quantity.Bytes(cpus)
+		return spec.Memory/quantity.Bytes(spec.CPUs)*quantity.Bytes(cpus) + spec.Scratch
 	}
 	return max(needs, min(n.Memory, n.Memory/quantity.Bytes(n.CPUs)*quantity.Bytes(cpus)+spec.Scratch))
 }
 
 // cpusFor is how many CPUs a divided task could have of some part of the node, with their memory.
 func (n *Node) cpusFor(spec *job.Spec, part Resources) int {
-	cpus := min(spec.CPUs, part.CPUs)
+	grain := spec.Shape.Grain()
+	cpus := min(spec.CPUs, part.CPUs) / grain * grain
 	for cpus > 0 && n.memoryFor(spec, cpus, 0) > part.Memory {
-		cpus--
+		cpus -= grain
 	}
 	return max(0, cpus)
 }

@@ -106,6 +106,8 @@ func (r *round) serve(c *claim) bool {
 		c.blockedIn = r.rounds
 		r.reserve(c, w)
 		return false
+	case isShaped(w.spec):
+		return r.start(c, w, best)
 	case isDivided(w.spec):
 		return !r.awaitFasterRoom(w, best) && r.start(c, w, best)
 	}
@@ -220,22 +222,24 @@ func (r *round) offerOn(h *host, w *want) (offer, Refusal) {
 
 // divide takes a room's free CPUs, fastest first. The slowest of them sets the pace.
 func (r *round) divide(hall *hall, w *want) (o offer) {
-	missing, slowest, closes := w.spec.CPUs, hall.hosts[0], never()
-	if !r.allows(&hall.hold, offer{finish: w.finish(slowest, r.now), limit: r.now + w.limitOn(slowest)}, Resources{CPUs: missing}) {
+	missing, slowest, closes := newSpread(w.spec), hall.hosts[0], never()
+	if !r.allows(&hall.hold, offer{finish: w.finish(slowest, r.now), limit: r.now + w.limitOn(slowest)}, Resources{CPUs: missing.cpus}) {
 		return offer{}
 	}
 	for _, h := range hall.hosts {
-		cpus := min(missing, h.cpusFor(w.spec, h.free))
-		if cpus == 0 || h.hold.round == r.rounds {
+		if missing.cpus == 0 || h.free.CPUs <= 0 || h.hold.round == r.rounds {
 			continue
 		}
-		if end, refusal := r.admits(h, w); refusal == "" {
-			share := Share{h.Name, Resources{cpus, h.memoryFor(w.spec, cpus, 0)}}
+		end, refusal := r.admits(h, w)
+		if refusal != "" {
+			continue
+		}
+		if share := (Share{h.Name, missing.take(&h.Node, h.free)}); share.CPUs > 0 {
 			o.host, o.shares, o.memory = cmp.Or(o.host, h), append(o.shares, share), o.memory+share.Memory
-			missing, slowest, closes = missing-cpus, h, min(closes, end)
+			slowest, closes = h, min(closes, end)
 		}
 	}
-	if missing > 0 || !r.hasBandwidth(slowest, w) {
+	if missing.cpus > 0 || !r.hasBandwidth(slowest, w) {
 		return offer{}
 	}
 	network := NetworkCost(len(o.shares), hall.bandwidth)

@@ -63,11 +63,15 @@ func (r *round) holdOn(h *host, w *want) (hold, bool) {
 	if w.refusalOn(h) != "" {
 		return hold{}, false
 	}
+	return r.holdFor(h, w, Resources{w.spec.CPUs, h.memoryFor(w.spec, w.spec.CPUs, w.needs)})
+}
+
+func (r *round) holdFor(h *host, w *want, need Resources) (hold, bool) {
 	releases := make([]release, 0, 16)
 	for i := range h.runs {
 		releases = append(releases, release{h.runs[i].releases(r.now, w.overdue), h.runs[i].Resources})
 	}
-	next, found := r.earliest(h.free, Resources{w.spec.CPUs, h.memoryFor(w.spec, w.spec.CPUs, w.needs)}, releases, w)
+	next, found := r.earliest(h.free, need, releases, w)
 	return next, found && r.fitsWindow(h, w, next.at)
 }
 
@@ -108,7 +112,10 @@ func (r *round) reserve(c *claim, w *want) {
 		return
 	}
 	r.reservations--
-	if isDivided(w.spec) {
+	if isShaped(w.spec) {
+		r.reserveHosts(w)
+		return
+	} else if isDivided(w.spec) {
 		r.reserveRoom(w, never())
 		return
 	}

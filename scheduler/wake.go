@@ -41,6 +41,21 @@ func (q *Queue) Wake(now time.Time, awake, asleep []Node, policy Policy) (woken 
 		fits := func(h *host) bool { _, refusal := r.offerOn(h, w); return refusal == "" }
 		for left, at := c.size(), 0; left > 0 && len(off) > 0 && r.users[c.user].reached(w.job, inArray[w.job.ID], w.spec.CPUs, &owner) == ""; {
 			switch {
+			case isDivided(w.spec):
+				hosts := r.wakeFor(w, on, off)
+				if left--; hosts == nil {
+					left = 0
+					continue
+				}
+				off = slices.DeleteFunc(off, func(h *host) bool {
+					needed := slices.Contains(hosts, h)
+					if needed {
+						on, woken = append(on, h), append(woken, h.Name)
+					}
+					return needed
+				})
+				owner.hold(w.spec.CPUs, 0, 1)
+				inArray[w.job.ID]++
 			case at == len(on):
 				first := slices.IndexFunc(off, fits)
 				if first < 0 {

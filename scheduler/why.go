@@ -79,7 +79,9 @@ func (q *Queue) Explain(j *Job, number int, now time.Time, nodes []Node, policy 
 		ahead = r.backlogOf(w)
 	}
 	for _, h := range r.hosts {
-		if _, e.Refused[h.Name] = r.offerOn(h, w); e.Refused[h.Name] != "" {
+		if isDivided(w.spec) {
+			e.Refused[h.Name] = r.refusalOfShare(h, w)
+		} else if _, e.Refused[h.Name] = r.offerOn(h, w); e.Refused[h.Name] != "" {
 			continue
 		} else if e.Waits != "" {
 			delete(e.Refused, h.Name)

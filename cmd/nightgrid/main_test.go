@@ -97,7 +97,7 @@ func (s *story) halt(ts *testscript.TestScript, _ bool, args []string) {
 
 func shell(ts *testscript.TestScript, user labtest.User, fails bool, args []string) {
 	const helpers = `await() { until eval "$1" > /dev/null 2>&1; do sleep 0.05; done; }; `
-	result := user.Exec("/bin/bash", "-ec", "PATH="+programs+":$PATH; "+helpers+strings.Join(args, " "))
+	result := user.Exec("/bin/bash", "-ec", "PATH="+programs+":"+programs+"/slurm:$PATH; "+helpers+strings.Join(args, " "))
 	_, _ = ts.Stdout().Write([]byte(result.Stdout))
 	_, _ = ts.Stderr().Write([]byte(result.Stderr))
 	if fails != (result.Status != 0) {

@@ -26,9 +26,10 @@ const (
 // Client calls one head.
 type Client struct {
 	// Away is told when a call starts to wait for a head that has gone.
-	Away   func()
-	bearer string
-	http   http.Client
+	Away    func()
+	bearer  string
+	upgrade string // the protocol that each call asks for
+	http    http.Client
 }
 
 // Close ends the idle connections.
@@ -71,6 +72,10 @@ func (c *Client) once(ctx context.Context, method, path string, body []byte, rea
 	if c.bearer != "" {
 		request.Header.Set("Authorization", "Bearer "+c.bearer)
 	}
+	if c.upgrade != "" {
+		request.Header.Set("Connection", "Upgrade")
+		request.Header.Set("Upgrade", c.upgrade)
+	}
 	response, err := c.http.Do(request)
 	if err != nil {
 		if _, undialled := errors.AsType[*dialError](err); !undialled {
@@ -80,7 +85,7 @@ func (c *Client) once(ctx context.Context, method, path string, body []byte, rea
 	}
 	defer response.Body.Close()
 	switch response.StatusCode {
-	case http.StatusOK:
+	case http.StatusOK, http.StatusSwitchingProtocols:
 		return true, read(response)
 	case http.StatusServiceUnavailable:
 		return false, &cutOffError{errors.New(response.Status)}

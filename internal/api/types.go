@@ -155,6 +155,8 @@ type Detail struct {
 	Sleeps   bool                `json:"sleeps"`
 	Signal   string              `json:"signal,omitempty"`
 	Saved    *Saved              `json:"saved,omitempty"`
+	// Parts is what a task holds while it runs on several nodes.
+	Parts []job.Part `json:"parts,omitempty"`
 }
 
 // Saved is the state that a task would carry on from.

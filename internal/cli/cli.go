@@ -31,7 +31,7 @@ const exitUsage = 2
 // Root is the program with these commands and the given ones.
 func Root(more ...*cobra.Command) *cobra.Command {
 	root := Group("nightgrid", "Turn a classroom's PCs into a batch cluster",
-		runCommand(), submitCommand(), jobsCommand(), jobCommand(), logsCommand(), waitCommand(), cancelCommand(), retryCommand(),
+		runCommand(), shellCommand(), submitCommand(), jobsCommand(), jobCommand(), logsCommand(), waitCommand(), cancelCommand(), retryCommand(),
 		whyCommand(), usageCommand(), simulateCommand(),
 		holdCommand("hold ID...", "Keep jobs' waiting tasks from starting", true), holdCommand("release ID...", "Let held jobs start", false),
 		nodesCommand(), nodeCommand(), roomsCommand(), roomCommand(), imageCommand(), doctorCommand(),

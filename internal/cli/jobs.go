@@ -98,6 +98,7 @@ func showJob(cmd *cobra.Command, j api.Detail) error {
 	add("Directory", quote(j.Dir))
 	add("Output", quote(j.Output))
 	add("Node", string(j.Node))
+	add("Nodes", describeParts(j.Parts))
 	add("Attempts", unlessZero(j.Attempts))
 	add("CPUs", unlessZero(j.CPUs))
 	add("Memory", unlessZero(j.Memory))

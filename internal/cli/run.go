@@ -18,10 +18,22 @@ import (
 )
 
 func runCommand() *cobra.Command {
-	return jobCommandWith("run COMMAND...", "Run a job, show its output, and exit with its status", run)
+	var terminal bool
+	cmd := jobCommandWith("run COMMAND...", "Run a job, show its output, and exit with its status", func(cmd *cobra.Command, submission api.Submission) error {
+		if terminal {
+			return runOnTerminal(cmd, submission)
+		}
+		return Attend(cmd, submission, func(end api.Detail) error { return Report(cmd, end) })
+	})
+	cmd.Flags().BoolVar(&terminal, "pty", false, "give the command a terminal, as a shell or an editor needs")
+	return cmd
 }
 
-func run(cmd *cobra.Command, submission api.Submission) error {
+// Report explains how an attended job has ended, and gives the status to leave with.
+func Report(cmd *cobra.Command, end api.Detail) error { return report(cmd, end, false) }
+
+// Attend runs a job with this process's streams, and has judge say what its end means.
+func Attend(cmd *cobra.Command, submission api.Submission, judge func(api.Detail) error) error {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, unix.SIGINT, unix.SIGTERM, unix.SIGPIPE)
 	if !signal.Ignored(unix.SIGHUP) { // as under nohup
@@ -59,7 +71,7 @@ func run(cmd *cobra.Command, submission api.Submission) error {
 		}
 		return err
 	}
-	return errors.Join(report(cmd, end, false), shown.verdict(ref))
+	return errors.Join(judge(end), shown.verdict(ref))
 }
 
 // cancelOnSignal cancels the job at the first signal, and stops waiting for it

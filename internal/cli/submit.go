@@ -48,7 +48,8 @@ func jobCommandWith(use, summary string, start func(*cobra.Command, api.Submissi
 	}
 	flags := cmd.Flags()
 	flags.SetInterspersed(false) // what follows the program's name is the program's
-	flags.IntVar(&o.CPUs, "cpus", 1, "the `number` of CPUs, all on one node")
+	flags.IntVar(&o.CPUs, "cpus", 1, "the `number` of CPUs on each node")
+	flags.IntVar(&o.Nodes, "nodes", 1, "the `number` of nodes; the command starts on the first, and reaches the others with srun or mpirun")
 	Option(cmd, &o.Memory, quantity.ParseBytes, "mem", "the `size` of memory, such as 2G (default: the CPUs' share of a node, doubled when it runs out)")
 	Option(cmd, &o.Scratch, quantity.ParseBytes, "scratch", "the `size` of a fast directory in the node's RAM, $NIGHTGRID_SCRATCH, on top of --mem")
 	Option(cmd, &o.IO, quantity.ParseRate, "io", "the `rate` at which the job reads and writes the head's files, such as 20M/s, which it is then held to")
@@ -76,6 +77,14 @@ func jobCommandWith(use, summary string, start func(*cobra.Command, api.Submissi
 func (o *jobOptions) complete(cmd *cobra.Command, command []string) error {
 	if o.CPUs < 1 {
 		return &usageError{errors.New("--cpus: a job needs at least 1")}
+	}
+	switch {
+	case o.Nodes < 1:
+		return &usageError{errors.New("--nodes: a job needs at least 1")}
+	case o.Nodes > 1:
+		o.CPUs, o.TasksPerNode, o.MemoryPerNode = 0, o.CPUs, true
+	default:
+		o.Nodes = 0
 	}
 	o.Seconds = o.time.Seconds()
 	o.Command, o.Output = api.Convert[api.Text](command), api.Text(o.output)

@@ -77,6 +77,9 @@ func (h *Head) admit(tx *journal.Tx, who caller, j *scheduler.Job) error {
 	if err := checkQueued(tx, limits, j, j.Array.Len()); err != nil {
 		return err
 	}
+	if err := divide(j, h.knownNodes(tx), tx.Now); err != nil {
+		return badRequest(err)
+	}
 	for number := 1; number <= max(1, len(j.Workflow)); number++ {
 		spec := j.SpecOf(number)
 		err := scheduler.Feasible(spec, h.knownNodes(tx), tx.Now)

@@ -119,6 +119,9 @@ func (h *Head) detail(state *journal.State, j *scheduler.Job, ref job.Ref) api.D
 	for _, number := range numbers {
 		task := j.Task(number)
 		detail.Hidden, detail.Private = note(detail.Hidden, task.Hidden), note(detail.Private, task.Private)
+		if detail.Counts == nil && task.Grant != nil && len(task.Grant.Shares) > 1 {
+			detail.Parts = partsOf(state, j, task.Grant)
+		}
 		if detail.Counts == nil {
 			if detail.Memory = max(detail.Memory, task.Memory); task.Slept().Save != nil {
 				detail.Saved = &api.Saved{At: second(task.Sleep.At), Size: task.Sleep.Save.Sent, Seconds: task.Sleep.Save.Took.Seconds(), Spent: task.Sleep.Spent.Seconds()}

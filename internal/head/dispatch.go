@@ -19,7 +19,7 @@ func (h *Head) settle(tx *journal.Tx) {
 		case change.Start != nil:
 			// A node that connects later in this batch or the next is told by its hello.
 			start := change.Start
-			message := link.FromHead{Start: []link.Assignment{h.assignment(tx, start.Attempt)}}
+			assignments := h.assignments(tx, start.Attempt)
 			j := tx.Queue.Job(start.Attempt.Job)
 			task := j.Task(start.Attempt.Task)
 			tx.After(func() {
@@ -28,7 +28,9 @@ func (h *Head) settle(tx *journal.Tx) {
 					// A backup can hold the log of an attempt that its queue does not know.
 					h.warn("empty a job's output", h.spool.Job(j.Spec.Owner.UID, j.ID).Cut(start.Attempt, 0))
 				}
-				h.roster.send(start.Node, message)
+				for i, node := range nodesOf(start) {
+					h.roster.send(node, link.FromHead{Start: assignments[i : i+1]})
+				}
 				h.watchers.notify(start.Attempt.Job)
 			})
 		case change.Move != nil:
@@ -41,23 +43,11 @@ func (h *Head) settle(tx *journal.Tx) {
 
 func (h *Head) stopAttempt(tx *journal.Tx, running *scheduler.Task) {
 	grant := running.Grant
-	tx.After(func() { h.roster.send(grant.Node, link.FromHead{Stop: []job.Attempt{grant.Attempt}}) })
-}
-
-func (h *Head) assignment(tx *journal.Tx, attempt job.Attempt) link.Assignment {
-	j := tx.Queue.Job(attempt.Job)
-	task, spec := j.Task(attempt.Task), j.SpecOf(attempt.Task)
-	image, edition := imageFor(j.Spec, tx.Machines[task.Node]), uint64(1)
-	if image == job.HostImage {
-		edition = h.files.Edition()
-	}
-	return link.Assignment{
-		Attempt: attempt, Spec: spec, InArray: j.Array.IsArray(), Memory: task.Memory,
-		Processes: spec.CPUs * h.settings().ProcessesPerCPU, Image: image, Edition: edition,
-		Time: task.Grant.Limit, IO: task.Grant.IOLimit, Shares: h.sharesFor(j.Spec),
-		Save: task.Slept().Save, Spent: task.Grant.Spent, Restarts: int(task.Restarts), Variables: slurmVariables(j, attempt.Task),
-		Rerun: attempt.Number > task.Retried+1 && task.Woken == 0 && !spec.Requeue,
-	}
+	tx.After(func() {
+		for _, node := range nodesOf(grant) {
+			h.roster.send(node, link.FromHead{Stop: []job.Attempt{grant.Attempt}})
+		}
+	})
 }
 
 // end closes a current attempt.
@@ -91,16 +81,14 @@ const whyFaulty = "it kept failing work that completes on other nodes"
 // crashed is requeue for a node that has died without a word.
 func (h *Head) crashed(tx *journal.Tx, node job.NodeName, why string) {
 	for _, attempt := range tx.Queue.Running(node) {
-		end, hold := h.scheduler(tx).JudgeCrash(attempt, why, tx.Now)
-		if h.record(tx, end, job.Outcome{State: job.Lost}); hold != nil {
-			tx.DoQueue(*hold)
-		}
+		h.endOn(tx, node, attempt, job.Outcome{State: job.Lost, Reason: why}, true)
 	}
 }
 
 func (h *Head) record(tx *journal.Tx, end scheduler.End, outcome job.Outcome) {
 	attempt := end.Attempt
 	tx.DoQueue(scheduler.Change{End: &end})
+	h.closeEnding(tx, attempt)
 	j := tx.Queue.Job(attempt.Job)
 	uid, task := j.Spec.Owner.UID, j.Task(attempt.Task)
 	if outcome.State.Final() && task.State != job.Pending || outcome.State == job.Sleeping || end.Kept {
@@ -145,7 +133,7 @@ func (h *Head) warn(action string, err error) {
 // requeue takes back a node's attempts, which must be dead or frozen.
 func (h *Head) requeue(tx *journal.Tx, node job.NodeName, why string) {
 	for _, attempt := range tx.Queue.Running(node) {
-		h.end(tx, attempt, job.Outcome{State: job.Lost, Reason: why})
+		h.endOn(tx, node, attempt, job.Outcome{State: job.Lost, Reason: why}, false)
 	}
 }
 

@@ -82,6 +82,8 @@ type Head struct {
 	nodeLogs   nodeLogs
 	streams    openStreams
 	watchers   watchers
+	meetings   meetings
+	endings    endings
 	attached   attachments
 	power      power
 	survey     survey

@@ -55,6 +55,7 @@ func (p *peer) send(message link.FromHead) {
 	p.outbox.Start = append(p.outbox.Start, message.Start...)
 	p.outbox.Save = append(p.outbox.Save, message.Save...)
 	p.outbox.Signals = append(p.outbox.Signals, message.Signals...)
+	p.outbox.Steps = append(p.outbox.Steps, message.Steps...)
 	p.outbox.Stop = append(p.outbox.Stop, message.Stop...)
 	p.outbox.Acknowledged = append(p.outbox.Acknowledged, message.Acknowledged...)
 	select {
@@ -176,7 +177,7 @@ func (h *Head) admitNode(tx *journal.Tx, p *peer, hello link.Hello) (stale []job
 	}
 	held := map[job.Attempt]bool{}
 	for _, attempt := range hello.Attempts {
-		if held[attempt] = true; !tx.Queue.Current(p.name, attempt) {
+		if held[attempt] = true; !tx.Queue.Current(p.name, attempt) || h.endings[attempt].outcomes[p.name].State == job.Lost {
 			stale = append(stale, attempt)
 		}
 	}
@@ -184,13 +185,13 @@ func (h *Head) admitNode(tx *journal.Tx, p *peer, hello link.Hello) (stale []job
 	var missed link.FromHead
 	for _, attempt := range tx.Queue.Running(p.name) {
 		task := tx.Queue.Job(attempt.Job).Task(attempt.Task)
-		switch stopping := task.IsTold(); {
+		switch stopping := task.IsTold() || h.endings[attempt].outcomes != nil; {
 		case stopping && !held[attempt]:
-			h.end(tx, attempt, job.Outcome{State: job.Cancelled})
+			h.endOn(tx, p.name, attempt, job.Outcome{State: job.Cancelled}, false)
 		case stopping:
 			missed.Stop = append(missed.Stop, attempt)
 		case !held[attempt]:
-			missed.Start = append(missed.Start, h.assignment(tx, attempt))
+			missed.Start = append(missed.Start, h.assignment(tx, attempt, p.name))
 		}
 	}
 	tx.After(func() { p.send(missed) })
@@ -268,9 +269,12 @@ func (h *Head) takeReports(tx *journal.Tx, p *peer, reports []link.Report) {
 	var acknowledged []job.Attempt
 	for _, report := range reports {
 		if p.check(tx.State) == nil && tx.Queue.Current(p.name, report.Attempt) {
-			h.end(tx, report.Attempt, report.Outcome)
+			h.endOn(tx, p.name, report.Attempt, report.Outcome, false)
 		}
-		acknowledged = append(acknowledged, report.Attempt)
+		// Until the other nodes have ended too, a later head would need the report again.
+		if !h.hasEnded(report.Attempt, p.name) {
+			acknowledged = append(acknowledged, report.Attempt)
+		}
 	}
 	tx.After(func() { p.send(link.FromHead{Acknowledged: acknowledged}) })
 }

@@ -52,7 +52,7 @@ func (h *Head) signalJob(who caller, ref job.Ref, signal api.Signal) (reached ap
 		var running []*scheduler.Task
 		j, running, err = h.findRunning(state, who, ref)
 		for _, task := range running {
-			order, parts := link.SignalOrder{Attempt: task.Grant.Attempt, Signal: signal.Number, To: signal.To}, partsOf(j, task.Grant)
+			order, parts := link.SignalOrder{Attempt: task.Grant.Attempt, Signal: signal.Number, To: signal.To}, partsOf(state, j, task.Grant)
 			if j.Spec.Through == job.Srun {
 				order.To = job.Everyone
 			} else if signal.To == job.Script {

@@ -91,6 +91,7 @@ func (h *Head) handlers() map[string]handler {
 	maps.Copy(all, h.imageRoutes())
 	maps.Copy(all, h.loginRoutes())
 	maps.Copy(all, h.runningRoutes())
+	maps.Copy(all, h.stepRoutes())
 	return all
 }
 

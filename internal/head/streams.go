@@ -121,8 +121,13 @@ func (h *Head) prepareStream(ctx context.Context, p *peer, open link.Open) (serv
 	case open.Purpose == link.Files:
 		view := h.settings().site.AttemptView(spec, open.Attempt)
 		view.Retried, view.Woken, view.PowerBack = task.Retried, int(task.Woken), task.Slept().PowerBack
+		view.Part = partIndex(task, p.name)
 		helper, err := h.openFiles(ctx, spec, view)
 		return h.relay(ctx, p, helper, err)
+	case open.Purpose == link.Steps:
+		return func(stream net.Conn) { h.meet(ctx, meetingKey{p, open.Attempt, open.Offset}, stream) }, nil
+	case p.name != task.Node && open.Purpose != link.Calls:
+		return nil, errors.New("only a job's first node has its input and output")
 	case open.Purpose == link.Output:
 		began := job.Attempt{Job: open.Attempt.Job, Task: open.Attempt.Task, Number: task.Began()}
 		return func(stream net.Conn) { h.storeOutput(ctx, stream, spec.Owner.UID, began) }, nil

@@ -111,7 +111,7 @@ func atHome(owner job.Owner, s api.Submission) api.Submission {
 }
 
 func newJob(owner job.Owner, s api.Submission) (*scheduler.Job, error) {
-	if err := checkSubmission(s); err != nil {
+	if err := cmp.Or(checkSubmission(s), checkShape(s.Shape, s.CPUs)); err != nil {
 		return nil, err
 	}
 	program := api.Text("workflow")
@@ -142,7 +142,7 @@ func checkSubmission(s api.Submission) error {
 		return errors.New("there is no command; name a program to run")
 	case slices.ContainsFunc(slices.Concat(s.Command, s.Env, s.Mounts, []api.Text{s.Dir, s.Output}), hasNUL):
 		return errors.New("an argument, a variable or a path holds a NUL byte, which Linux cannot pass on")
-	case s.CPUs < 0 || s.CPUs > link.MaxCPUs:
+	case s.CPUs < 0 || s.CPUs > link.MaxCPUs && max(s.Nodes, s.Tasks) < 2:
 		return fmt.Errorf("no node has %d CPUs; give --cpus a number from 1 to the size of one node", s.CPUs)
 	case s.Memory != 0 && s.Memory < minMemory:
 		return fmt.Errorf("no program starts in %v of memory; give --mem %v or more", s.Memory, minMemory)

@@ -9,24 +9,17 @@ import (
 	"nightgrid/scheduler"
 )
 
-func partsOf(j *scheduler.Job, grant *scheduler.Start) (parts []job.Part) {
-	for _, share := range grant.Parts(j.SpecOf(grant.Attempt.Task)) {
-		parts = append(parts, job.Part{Node: share.Node, CPUs: share.CPUs, Memory: share.Memory})
-	}
-	return parts
-}
-
 // slurmVariables describe a running task. One on several nodes always has them, as mpirun reads them.
-func slurmVariables(j *scheduler.Job, number int) (v job.Variables) {
+func slurmVariables(j *scheduler.Job, number int, parts []job.Part, here int) (v job.Variables) {
 	spec, task := j.SpecOf(number), j.Task(number)
 	if spec.Through == "" && spec.Shape.Nodes == 0 && !spec.Divisible {
 		return nil
 	}
-	parts, shape := partsOf(j, task.Grant), spec.Shape
+	shape := spec.Shape
 	var nodes []job.NodeName
 	var cpus, tasks []int
 	for _, part := range parts {
-		nodes, cpus, tasks = append(nodes, part.Node), append(cpus, part.CPUs), append(tasks, max(1, part.CPUs/shape.Grain()))
+		nodes, cpus, tasks = append(nodes, part.Node), append(cpus, part.CPUs), append(tasks, part.Tasks)
 	}
 	job.Set(&v, j.IDOf(number), "SLURM_JOB_ID", "SLURM_JOBID")
 	job.Set(&v, spec.Name, "SLURM_JOB_NAME")
@@ -38,11 +31,12 @@ func slurmVariables(j *scheduler.Job, number int) (v job.Variables) {
 	job.Set(&v, len(nodes), "SLURM_JOB_NUM_NODES", "SLURM_NNODES")
 	job.Set(&v, job.Counts(cpus), "SLURM_JOB_CPUS_PER_NODE")
 	job.Set(&v, job.Counts(tasks), "SLURM_TASKS_PER_NODE")
-	job.Set(&v, nodes[0], "SLURMD_NODENAME")
-	job.Set(&v, cpus[0], "SLURM_CPUS_ON_NODE")
-	job.Set(&v, 0, "SLURM_NODEID", "SLURM_PROCID", "SLURM_LOCALID", "SLURM_GTIDS", "SLURM_PRIO_PROCESS")
+	job.Set(&v, nodes[here], "SLURMD_NODENAME")
+	job.Set(&v, cpus[here], "SLURM_CPUS_ON_NODE")
+	job.Set(&v, here, "SLURM_NODEID")
+	job.Set(&v, 0, "SLURM_PROCID", "SLURM_LOCALID", "SLURM_GTIDS", "SLURM_PRIO_PROCESS")
 	if shape.Tasks > 0 || shape.TasksPerNode > 0 {
-		job.Set(&v, spec.CPUs/shape.Grain(), "SLURM_NTASKS", "SLURM_NPROCS")
+		job.Set(&v, shape.CPUs()/shape.Grain(), "SLURM_NTASKS", "SLURM_NPROCS")
 	}
 	if shape.TasksPerNode > 0 {
 		job.Set(&v, shape.TasksPerNode, "SLURM_NTASKS_PER_NODE")

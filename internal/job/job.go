@@ -272,4 +272,6 @@ type Outcome struct {
 	// Late is true if its last save had to be dropped.
 	Late        bool        `cbor:"10,keyasint,omitempty"`
 	WakeFailure WakeFailure `cbor:"11,keyasint,omitempty"`
+	// Entered is true if another machine has started a step on the node.
+	Entered bool `cbor:"40,keyasint,omitempty"`
 }

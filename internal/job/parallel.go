@@ -40,6 +40,8 @@ type Part struct {
 	Node   NodeName       `cbor:"1,keyasint" json:"node"`
 	CPUs   int            `cbor:"2,keyasint" json:"cpus"`
 	Memory quantity.Bytes `cbor:"3,keyasint" json:"memory_bytes"`
+	// Tasks is how many a step has there, unless it says otherwise.
+	Tasks int `cbor:"4,keyasint" json:"tasks"`
 }
 
 // Audience is the processes of a job that get a signal.

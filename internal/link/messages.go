@@ -62,6 +62,7 @@ const (
 	Chunks                     // package files, for the chunks of an added image
 	Saves                      // SaveRequest and SaveReply, in turn
 	Calls                      // HTTP, from a job to the head's API
+	Steps                      // package line, between a step's launcher and its host
 )
 
 // Open starts a stream. The head refuses any attempt that is not current on
@@ -168,6 +169,8 @@ type Assignment struct {
 	Restarts int           `cbor:"13,keyasint,omitempty"` // from the beginning
 	// Variables are those that only the head knows.
 	Variables job.Variables `cbor:"30,keyasint,omitempty"`
+	// Hosts is the lines of /etc/hosts for an attempt on several nodes.
+	Hosts string `cbor:"32,keyasint,omitempty"`
 }
 
 // FromHead is any message after Welcome.
@@ -180,6 +183,7 @@ type FromHead struct {
 	Wake         []mac.Address `cbor:"6,keyasint,omitempty"`
 	Save         []SaveOrder   `cbor:"7,keyasint,omitempty"`
 	Signals      []SignalOrder `cbor:"30,keyasint,omitempty"`
+	Steps        []StepOrder   `cbor:"31,keyasint,omitempty"`
 }
 
 // Descriptor tells a job's standard output from its standard error.

@@ -8,7 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"path/filepath"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -24,9 +26,14 @@ const exitUsage = 255
 
 func programs() map[string]func(*call) error {
 	return map[string]func(*call) error{
+		"salloc": salloc,
 		"sbatch": sbatch,
+		"srun":   srun,
 	}
 }
+
+// Names lists the programs.
+func Names() []string { return slices.Sorted(maps.Keys(programs())) }
 
 // call is one run of one of the programs.
 type call struct {

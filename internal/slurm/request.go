@@ -173,7 +173,8 @@ func (r *request) submission(c *call) (s api.Submission, err error) {
 		return s, err
 	}
 	s.Env = exported(r.export, s.Env)
-	return s, r.shape(&s)
+	r.shape(&s)
+	return s, nil
 }
 
 // exported applies --export. Of repeated names, the last counts.

@@ -14,10 +14,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"nightgrid/internal/files"
+	"nightgrid/internal/step"
 )
 
 // InitPath is where the init's program appears in the sandbox.
-const InitPath = "/.nightgrid/init"
+const InitPath = step.Program
 
 const queuesDir = "/dev/mqueue"
 

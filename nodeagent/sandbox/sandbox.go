@@ -165,6 +165,17 @@ func (s *Sandbox) Begin(command Command, stdin, stdout, stderr, cgroup *os.File)
 	return wire.SendFiles(s.control, command, stdin, stdout, stderr, cgroup)
 }
 
+// Join has the init run a command beside the task that runs, with a socket as its input and output.
+func (s *Sandbox) Join(command Command, socket, cgroup *os.File) error {
+	null, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer null.Close()
+	command.Beside = true
+	return wire.SendFiles(s.control, command, socket, socket, null, cgroup)
+}
+
 // Signal has the init signal the first process of the task that runs.
 func (s *Sandbox) Signal(signal syscall.Signal) {
 	_ = wire.SendFiles(s.control, Command{Signal: signal}) // Wait tells of an init that has gone

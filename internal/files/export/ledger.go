@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path"
@@ -33,8 +34,9 @@ type ledger struct {
 }
 
 const (
-	ledgerName = "ledger"
-	replyBlock = 1024
+	ledgerName  = "ledger"
+	partsLedger = ledgerName + ".%d.%d"
+	replyBlock  = 1024
 )
 
 type lastReply struct {
@@ -60,13 +62,34 @@ type entry struct {
 	offset int64 // in the ledger
 }
 
+// ledgerName gives each further node of an attempt its own, as they write at the same time.
+func (v *View) ledgerName() string {
+	if v.Part == 0 {
+		return ledgerName
+	}
+	return fmt.Sprintf(partsLedger, v.Attempt.Number, v.Part)
+}
+
 func (s *session) openLedger() (err error) {
 	if s.ledger != nil {
 		return nil
 	}
-	at := place{s.scratch, path.Join(taskDir(s.view.Attempt), ledgerName)}
-	if err := at.parent().mkdirAll(); err != nil {
+	l, err := s.loadLedger(s.view.ledgerName())
+	if err != nil {
 		return err
+	}
+	if err := s.track(); err != nil {
+		l.close()
+		return err
+	}
+	s.ledger = l
+	return nil
+}
+
+func (s *session) loadLedger(name string) (_ *ledger, err error) {
+	at := place{s.scratch, path.Join(taskDir(s.view.Attempt), name)}
+	if err := at.parent().mkdirAll(); err != nil {
+		return nil, err
 	}
 	l := &ledger{attempt: s.view.Attempt.Number, began: s.view.began(), current: map[files.Inode]*entry{}, byInode: map[files.Inode][]*entry{}, size: replyBlock}
 	defer func() {
@@ -75,24 +98,20 @@ func (s *session) openLedger() (err error) {
 		}
 	}()
 	if l.appends, err = (place{s.scratch, "."}).open(unix.O_RDONLY|unix.O_DIRECTORY, 0); err != nil {
-		return err
+		return nil, err
 	}
 	if l.file, err = at.open(unix.O_RDWR|unix.O_CREAT, 0o600); err != nil {
-		return err
+		return nil, err
 	}
 	if err := flock(l.file, unix.LOCK_EX); err != nil {
-		return err
+		return nil, err
 	}
 	content, err := io.ReadAll(l.file)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	l.parse(content)
-	if err := s.track(); err != nil {
-		return err
-	}
-	s.ledger = l
-	return nil
+	return l, nil
 }
 
 func flock(file *os.File, how int) error {

@@ -7,7 +7,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -168,8 +170,8 @@ func (p *Pool) userDir(uid uint32) string { return filepath.Join(p.dir, strconv.
 
 // Changed reports whether a task has changed any file.
 func (p *Pool) Changed(uid uint32, attempt job.Attempt) bool {
-	_, err := os.Lstat(filepath.Join(p.userDir(uid), taskDir(attempt), ledgerName))
-	return err == nil
+	entries, _ := os.ReadDir(filepath.Join(p.userDir(uid), taskDir(attempt)))
+	return slices.ContainsFunc(entries, func(entry os.DirEntry) bool { return strings.HasPrefix(entry.Name(), ledgerName) })
 }
 
 // Forget deletes the ledger and private files of a task that has its result.

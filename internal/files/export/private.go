@@ -136,7 +136,7 @@ func (s *session) renamePrivate(from, to string, flags uint32) error {
 	}
 	if leaves {
 		// Programs write to a dot name first and rename it when it is whole.
-		staged := place{s.root, path.Join(path.Dir(to), ".nightgrid-"+s.view.Attempt.String())}
+		staged := place{s.root, path.Join(path.Dir(to), fmt.Sprintf(".nightgrid-%v.%d", s.view.Attempt, s.view.Part))}
 		if err := copyFile(source, staged, attr); err != nil {
 			return err
 		}

@@ -18,13 +18,21 @@ import (
 // names the file.
 func (s *session) rollBack() error {
 	l := s.ledger
+	// Before the lock on appends, for which a stale stream that has its ledger may wait.
+	others, err := s.loadPartsLedgers()
+	for _, other := range others {
+		defer other.close()
+	}
+	if err != nil {
+		return err
+	}
 	if err := flock(l.appends, unix.LOCK_EX); err != nil {
 		return err
 	}
 	defer flock(l.appends, unix.LOCK_UN) //nolint:errcheck // closing unlocks too
 	var tails []*entry
-	for _, e := range l.entries {
-		if e.Bytes == 0 || e.Attempt <= int64(s.view.Retried) || e.Attempt >= int64(l.began) || s.zone(e.path) != shared {
+	for _, e := range joinExtents(append(others, l)) {
+		if e.Attempt <= int64(s.view.Retried) || e.Attempt >= int64(l.began) || s.zone(e.path) != shared {
 			continue
 		}
 		attr, err := place{s.root, e.path}.stat()
@@ -40,6 +48,11 @@ func (s *session) rollBack() error {
 	var asides []string
 	for _, e := range tails {
 		aside, err := s.cutTail(place{s.root, e.path}, e.Inode, e.Start, e.End, int(e.Attempt))
+		for _, other := range others {
+			if err == nil {
+				err = other.cut(e.Inode, e.Start)
+			}
+		}
 		if err != nil {
 			s.reply.Text = e.path
 			return err
@@ -48,6 +61,42 @@ func (s *session) rollBack() error {
 	}
 	s.reply.Text = someOf(asides)
 	return nil
+}
+
+// loadPartsLedgers gives those that earlier attempts kept for their further nodes.
+func (s *session) loadPartsLedgers() (ledgers []*ledger, err error) {
+	names, err := place{s.scratch, taskDir(s.view.Attempt)}.list()
+	for _, name := range names {
+		var attempt, part int
+		if _, other := fmt.Sscanf(name.Name, partsLedger, &attempt, &part); other != nil || attempt >= s.view.Attempt.Number {
+			continue
+		}
+		l, err := s.loadLedger(name.Name)
+		if err != nil {
+			return ledgers, err
+		}
+		ledgers = append(ledgers, l)
+	}
+	return ledgers, err
+}
+
+// joinExtents makes one of what an attempt's nodes have appended to a file.
+func joinExtents(ledgers []*ledger) (joined []*entry) {
+	known := map[extent]*entry{}
+	for _, l := range ledgers {
+		for _, e := range l.entries {
+			key := extent{Attempt: e.Attempt, Inode: e.Inode}
+			switch whole := known[key]; {
+			case e.Bytes == 0:
+			case whole == nil:
+				known[key] = new(*e)
+				joined = append(joined, known[key])
+			default:
+				whole.Start, whole.End, whole.Bytes = min(whole.Start, e.Start), max(whole.End, e.End), whole.Bytes+e.Bytes
+			}
+		}
+	}
+	return joined
 }
 
 func someOf(paths []string) string {

@@ -32,6 +32,7 @@ type View struct {
 	Mounts   []string // named by the user: shared, whatever the rules for Home say
 
 	Attempt job.Attempt
+	Part    int // which of the attempt's nodes asks
 	Retried int // attempts up to this one are never rolled back
 	// Woken counts the attempts in a row, up to this one, that have carried on from a save.
 	Woken int

@@ -8,6 +8,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"testing"
+
+	"nightgrid/internal/slurm"
 )
 
 // Build is how the programs under test are compiled.
@@ -28,13 +30,21 @@ func Main(m *testing.M, build Build, programs *string, packages ...string) {
 		err = os.Chmod(dir, 0o755)
 	}
 	if err == nil {
-		err = build.into(dir, packages)
+		err = errors.Join(build.into(dir, packages), linkSlurmNames(dir))
 	}
 	if err != nil {
 		panic(err)
 	}
 	*programs = dir
 	m.Run()
+}
+
+func linkSlurmNames(dir string) error {
+	err := os.Mkdir(filepath.Join(dir, "slurm"), 0o755)
+	for _, name := range slurm.Names() {
+		err = errors.Join(err, os.Symlink("../nightgrid", filepath.Join(dir, "slurm", name)))
+	}
+	return err
 }
 
 func (b Build) into(dir string, packages []string) error {
