@@ -34,7 +34,7 @@ linters:
         - G704 # a calendar's URL is the administrator's to choose
     misspell:
       locale: UK
-      ignore-rules: [signaled, customized, color, unmarshaling, serialize, initialize, finalize]
+      ignore-rules: [signaled, signaling, customized, color, unmarshaling, serialize, initialize, finalize]
   exclusions:
     rules:
       - linters: [errcheck]

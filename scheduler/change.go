@@ -30,6 +30,7 @@ type Change struct {
 	Recall *Past  `cbor:"11,keyasint,omitempty"`
 	Saved  *Saved `cbor:"13,keyasint,omitempty"`
 	Told   *Told  `cbor:"30,keyasint,omitempty"`
+	Due    job.ID `cbor:"50,keyasint,omitempty"` // its NotBefore has come
 	Afresh bool   `cbor:"14,keyasint,omitempty"` // goes with a Retry that drops saves
 	// Reason goes with a Cancel or a Hold that no person asked for.
 	Reason string `cbor:"12,keyasint,omitempty"`

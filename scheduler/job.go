@@ -34,6 +34,8 @@ type Job struct {
 	OnHold    bool    `cbor:"11,keyasint,omitempty"` // keeps its pending tasks from starting
 	// Told is the events that its owner has heard of.
 	Told job.Events `cbor:"30,keyasint,omitempty"`
+	// NotBefore keeps it from starting, and is zero from then on.
+	NotBefore time.Time `cbor:"50,keyasint,omitzero"`
 
 	// taskAwaited is true if another job may depend on a single task of it.
 	taskAwaited bool
@@ -89,6 +91,8 @@ type Task struct {
 	Earlier    time.Duration `cbor:"21,keyasint,omitempty"`
 	EarlierCPU time.Duration `cbor:"22,keyasint,omitempty"`
 	Requeuing  bool          `cbor:"30,keyasint,omitempty"` // stopped to begin again, and its node has not yet confirmed
+	// Others are the latest attempt's nodes besides Node.
+	Others []job.NodeName `cbor:"50,keyasint,omitempty"`
 }
 
 // IsTold is true of a running task that its node must stop.

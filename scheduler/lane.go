@@ -153,7 +153,7 @@ func (j *Job) laneKey(number int) laneKey {
 
 func (j *Job) isReady(number int) bool {
 	switch {
-	case j.OnHold || len(j.Awaits) > 0 || j.stateOf(number) != job.Pending:
+	case j.OnHold || len(j.Awaits) > 0 || !j.NotBefore.IsZero() || j.stateOf(number) != job.Pending:
 		return false
 	case number == unstored:
 		return len(j.Tasks) < j.Array.Len()

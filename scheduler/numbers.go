@@ -40,3 +40,25 @@ func (j *Job) Resolve(ref job.Ref) job.Ref {
 	}
 	return ref
 }
+
+// Unstarted is an array's tasks to which nothing has happened one by one.
+func (j *Job) Unstarted() (rest job.Array) {
+	for position, total := j.next, 0; total < j.Array.Len()-len(j.Tasks); position++ {
+		number := j.Array.At(position)
+		if j.Tasks[number] != nil {
+			continue
+		}
+		if last := len(rest.Spans) - 1; last >= 0 && number == rest.Spans[last].First+rest.Spans[last].Count {
+			rest.Spans[last].Count++
+		} else {
+			rest.Spans = append(rest.Spans, job.Span{First: number, Count: 1, Step: 1, Before: total})
+		}
+		total++
+	}
+	return rest
+}
+
+// AwaitsOthers is true of a pending task that comes after other jobs or steps.
+func (j *Job) AwaitsOthers(number int) bool {
+	return len(j.Awaits) > 0 || j.flow != nil && j.flow.steps[number-1].unmet > 0
+}

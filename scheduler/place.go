@@ -36,6 +36,7 @@ func (p *Planner) newRound(now time.Time, do func(Change)) *round {
 // at the time that it returns, unless that is zero.
 func (p *Planner) Decide(now time.Time, do func(Change)) (again time.Time) {
 	p.queue.abandon(do)
+	p.queue.deferred.release(now, do)
 	r := p.newRound(now, do)
 	if p.free > 0 && p.queue.HasPending() {
 		r.rankUsers()

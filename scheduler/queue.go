@@ -35,6 +35,7 @@ type Queue struct {
 	// doubtful jobs may be waiting for something that cannot happen any more.
 	doubtful map[job.ID]struct{}
 	untold   map[job.ID]struct{}
+	deferred deferrals
 	// numbered are the arrays whose tasks have ids.
 	numbered map[*Job]struct{}
 	planner  *Planner // if there is one, it is told of each change
@@ -75,7 +76,7 @@ func (q *Queue) HasPending() bool { return len(q.lanes) > 0 }
 
 // IsIdle is true if there is nothing to decide.
 func (q *Queue) IsIdle() bool {
-	return len(q.lanes)+len(q.doubtful)+len(q.loads) == 0 && !q.planner.hasNews()
+	return len(q.lanes)+len(q.doubtful)+len(q.deferred.jobs)+len(q.loads) == 0 && !q.planner.hasNews()
 }
 
 // Job returns a job for reading, or nil.
@@ -152,6 +153,8 @@ func (q *Queue) Apply(change Change, now time.Time) {
 		q.jobs[change.Requeue.Job].Tasks[change.Requeue.Task].Requeuing = true
 	case change.Saved != nil:
 		q.saved(change.Saved)
+	case change.Due != 0:
+		q.due(q.jobs[change.Due], now)
 	case change.Told != nil:
 		q.told(change.Told)
 	case change.Pardon != "":
@@ -165,6 +168,7 @@ func (q *Queue) Apply(change Change, now time.Time) {
 		q.stopAwaiting(j)
 		delete(q.keys, ownedKey{j.Spec.Owner.UID, j.Key})
 		delete(q.untold, id)
+		delete(q.deferred.jobs, id)
 		delete(q.jobs, id)
 		delete(q.numbered, j)
 	}
@@ -201,6 +205,7 @@ func (q *Queue) add(j *Job) {
 		}
 	}
 	q.listUntold(j)
+	q.deferred.add(j)
 	q.startAwaiting(j)
 	q.relistAll(j)
 }
@@ -261,7 +266,10 @@ func (q *Queue) start(j *Job, s *Start, now time.Time) {
 			task.Restarts++
 		}
 		task.Attempts, task.Node, task.Memory, task.Grant, task.Speed = s.Attempt.Number, s.Node, s.Memory, s, float32(s.Speed)
-		task.Started, task.Ended = now, time.Time{}
+		task.Started, task.Ended, task.Others = now, time.Time{}, nil
+		for _, share := range s.Shares[min(1, len(s.Shares)):] {
+			task.Others = append(task.Others, share.Node)
+		}
 		q.charge(j, now)
 		q.occupy(j, task)
 	})

@@ -50,6 +50,8 @@ func (q *Queue) Obstacle(j *Job, number int, policy Policy) string {
 		return fmt.Sprintf("it was put on hold because %s; check that, then run `nightgrid release %d`", j.Reason, j.ID)
 	case j.OnHold:
 		return fmt.Sprintf("it is on hold until `nightgrid release %d`", j.ID)
+	case !j.NotBefore.IsZero():
+		return "it may not start before " + j.NotBefore.Format("2006-01-02 15:04:05 -0700")
 	case len(j.Awaits) > 0:
 		for _, d := range j.Awaits {
 			awaited = append(awaited, fmt.Sprintf("job %v to %s", d.Ref, map[job.Condition]string{job.AfterOK: "complete", job.AfterFailed: "fail", job.AfterAny: "end"}[d.On]))

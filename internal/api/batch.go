@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"time"
 
 	"nightgrid/internal/job"
 	"nightgrid/internal/quantity"
@@ -32,6 +33,8 @@ type Placement struct {
 	NoRequeue bool           `json:"no_requeue,omitempty"`
 	// Singleton has it wait for the owner's unfinished jobs of the same name.
 	Singleton bool `json:"singleton,omitempty"`
+	// NotBefore is the earliest time for its start.
+	NotBefore time.Time `json:"not_before,omitzero"`
 	// Trial makes every check, and queues nothing.
 	Trial bool `json:"trial,omitempty"`
 }

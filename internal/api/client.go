@@ -1,9 +1,7 @@
 package api
 
 import (
-	"bufio"
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -130,20 +128,8 @@ func (c *Client) Submit(ctx context.Context, submission Submission) (job.ID, err
 }
 
 // Jobs lists the caller's unfinished jobs, or all of them.
-func (c *Client) Jobs(ctx context.Context, all bool) (jobs []*Job, err error) {
-	err = c.exchange(ctx, http.MethodGet, func() string { return fmt.Sprintf("/jobs?all=%t", all) }, nil, func(r *http.Response) error {
-		rows := json.NewDecoder(bufio.NewReaderSize(r.Body, 64<<10))
-		_, err := rows.Token()
-		for jobs = []*Job{}; err == nil && rows.More(); {
-			jobs = append(jobs, new(Job))
-			err = rows.Decode(jobs[len(jobs)-1])
-		}
-		if _, end := rows.Token(); err != nil || end != nil {
-			return &cutOffError{cmp.Or(err, end)}
-		}
-		return nil
-	})
-	return jobs, err
+func (c *Client) Jobs(ctx context.Context, all bool) ([]*Job, error) {
+	return getList[Job](ctx, c, fmt.Sprintf("/jobs?all=%t", all))
 }
 
 // Job describes one job or task.

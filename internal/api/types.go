@@ -97,12 +97,14 @@ type Submission struct {
 	Scheduling
 	Parallel
 	Placement
-	Batch *Batch `json:"batch,omitempty"`
+	Batch  *Batch  `json:"batch,omitempty"`
+	Notify *Notify `json:"notify,omitempty"`
 }
 
 // Submitted acknowledges a job, which is then on disk.
 type Submitted struct {
-	ID job.ID `json:"id"`
+	ID   job.ID `json:"id"`
+	Note string `json:"note,omitempty"` // for the user
 }
 
 // Job is a job, a whole array, or one task.

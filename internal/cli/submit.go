@@ -29,6 +29,7 @@ type jobOptions struct {
 	mounts      []string
 	workflow    string
 	features    []string
+	notify      api.Notify
 }
 
 func jobCommandWith(use, summary string, start func(*cobra.Command, api.Submission) error) *cobra.Command {
@@ -69,6 +70,8 @@ func jobCommandWith(use, summary string, start func(*cobra.Command, api.Submissi
 	flags.StringVar(&o.Signal, "signal", "", "for a program that saves itself: send it a `signal` such as USR1@60, that many seconds before it must end")
 	flags.BoolVar(&o.Requeue, "requeue", false, "leave the job's files as they are if it has to start again")
 	flags.StringArrayVar(&o.features, "feature", nil, "run only on nodes with this `feature`; may be repeated")
+	flags.StringSliceVar(&o.notify.Mail, "mail", nil, "send mail to this `address` when the job ends")
+	flags.StringVar(&o.notify.Webhook, "webhook", "", "post to this `URL` when the job ends, if the site allows it")
 	flags.StringVar(&o.workflow, "workflow", "", "in place of a command, run the tasks of a TOML `file`, with these options as their defaults")
 	return cmd
 }
@@ -89,6 +92,9 @@ func (o *jobOptions) complete(cmd *cobra.Command, command []string) error {
 	o.Seconds = o.time.Seconds()
 	o.Command, o.Output = api.Convert[api.Text](command), api.Text(o.output)
 	o.Features = api.Convert[job.Feature](o.features)
+	if o.notify.Mail != nil || o.notify.Webhook != "" {
+		o.Notify = &o.notify
+	}
 	var err error
 	if o.workflow != "" {
 		if o.Workflow, err = workflow.Read(o.workflow); err != nil {

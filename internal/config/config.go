@@ -18,6 +18,7 @@ import (
 	"nightgrid/internal/inventory"
 	"nightgrid/internal/job"
 	"nightgrid/internal/link"
+	"nightgrid/internal/notify"
 	"nightgrid/internal/quantity"
 	"nightgrid/internal/spool"
 	"nightgrid/internal/textfile"
@@ -46,6 +47,8 @@ type Config struct {
 	Software, Data, HomeReadable []string
 	Shares                       []link.Share
 	ImageQuota                   quantity.Bytes
+
+	Notices notify.Site
 
 	Policy         scheduler.Policy
 	ReferenceFlops float64 // zero: the median machine's
@@ -111,6 +114,9 @@ type document struct {
 	Scheduler schedulerTable `toml:"scheduler"`
 	Node      []nodeTable    `toml:"node"`
 	User      []userTable    `toml:"user"`
+
+	Mail     mailTable     `toml:"mail"`
+	Webhooks webhooksTable `toml:"webhooks"`
 }
 
 type networkTable struct {
@@ -155,6 +161,7 @@ func Load(name string) (*Config, error) {
 			s.Reject("jobs.processes_per_cpu", errors.New("write a number from 1 to 16384"))
 		}
 	}
+	c.Notices = d.parseNotices(s)
 	tomlfile.Set(s, "images.quota", d.Images.Quota, quantity.ParseBytes, &c.ImageQuota)
 	for i, table := range d.NFS {
 		c.Shares = append(c.Shares, table.parse(s, "nfs."+strconv.Itoa(i)+".", c.Shares))

@@ -63,6 +63,8 @@ func TestAMistakeNamesLineKeyAndFix(t *testing.T) {
 		"[[node]]\nspeed = 2":                                            ":1: name: each [[node]] needs one",
 		"[[user]]\nname = 'a'\nmax_cpu = 2":                              ":3: unknown key user.max_cpu; did you mean max_cpus?",
 		"[[room]]\nname = 'a'\nbandwidth = '1Gb'\nalways_free = true":    `:3: bandwidth: "1Gb" is not bytes a second`,
+		"[mail]\nserver = 'smtp.example.org'":                            ":1: from: [mail] needs one",
+		"[webhooks]\nallow = 'https://*.example.org'":                    ":2: allow: ",
 		strings.Repeat("#\n", 1<<20):                                     "larger than 1 MiB",
 	} {
 		if _, err := load(t, text); err == nil || !strings.Contains(err.Error(), want) {

@@ -21,7 +21,7 @@ func (h *Head) archive() {
 		tasks := 0
 		h.journal.View(func(state *journal.State) {
 			for j := range state.Queue.Jobs() {
-				if tasks < maxArchived && time.Since(j.Summary.Changed) > h.options.ArchiveAfter && j.State().Final() {
+				if tasks < maxArchived && time.Since(j.Summary.Changed) > h.options.ArchiveAfter && j.State().Final() && j.Untold() == 0 {
 					finished, tasks = append(finished, j.Clone()), tasks+1+len(j.Tasks)
 				}
 			}

@@ -1,10 +1,8 @@
 package head
 
 import (
-	"bufio"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -109,23 +107,13 @@ func (h *Head) eachJob(who caller, all bool, visit func(*scheduler.Job)) error {
 	})
 }
 
-// listJobs writes a job at a time, so that the caller can read meanwhile.
 func (h *Head) listJobs(w http.ResponseWriter, r *http.Request, who caller) error {
 	var list []*api.Job
 	if err := h.eachJob(who, flag(r, "all"), func(j *scheduler.Job) { list = append(list, new(summarise(j, job.Ref{Job: j.ID}))) }); err != nil {
 		return err
 	}
 	slices.SortFunc(list, func(a, b *api.Job) int { return cmp.Compare(a.ID, b.ID) })
-	out := bufio.NewWriterSize(w, 64<<10)
-	rows := json.NewEncoder(out)
-	_ = out.WriteByte('[') // these fail only if the caller has gone
-	for i, row := range list {
-		if i > 0 {
-			_ = out.WriteByte(',')
-		}
-		_, list[i] = rows.Encode(row), nil
-	}
-	_, _ = out.WriteByte(']'), out.Flush()
+	writeList(w, list)
 	return nil
 }
 
@@ -155,6 +143,7 @@ func (h *Head) holdJob(who caller, ref job.Ref, hold bool) error {
 
 func (h *Head) cancelJob(who caller, ref job.Ref) (detail api.Detail, err error) {
 	err = h.journal.Update(func(tx *journal.Tx) error {
+		ref = h.resolve(tx.State, ref)
 		j, err := h.find(tx.State, who, ref)
 		if err != nil {
 			return err

@@ -56,6 +56,7 @@ func operations() map[string]operation {
 		"PUT /v1/jobs/{job}/input":         takes[raw, api.None]("Give up to 1 MiB of standard input at a byte offset, the last with end=true", "offset", "end"),
 		"GET /v1/jobs/{job}/output":        gives[api.Event]("Stream the output as one event on each line, from a task's number, with follow=true to the job's end", "follow", "from"),
 		"DELETE /v1/jobs/{job}/output":     gives[api.None]("Delete a finished job's logs"),
+		"GET /v1/tasks":                    gives[[]api.Task]("List unfinished tasks and those that have ended since a time; job, user and name may be repeated", "job", "user", "name", "since", "brief"),
 		"GET /v1/usage":                    gives[[]api.Usage]("Sum use by user and room, between two days such as 2027-01-31", "from", "to"),
 		"GET /v1/history":                  gives[[]api.Ran]("List the latest tasks, for a simulation"),
 		"GET /v1/nodes":                    gives[[]api.Node]("List the machines"),

@@ -16,6 +16,7 @@ const lastSignal = 64
 
 func (h *Head) runningRoutes() map[string]handler {
 	return map[string]handler{
+		"GET /v1/tasks": h.listTasks,
 		"POST /v1/jobs/{job}/signal": onJob(func(r *http.Request, who caller, ref job.Ref) (api.Reached, error) {
 			signal, err := decode[api.Signal](r)
 			if err != nil {

@@ -43,6 +43,9 @@ func (h *Head) submit(ctx context.Context, who caller, submission api.Submission
 	}
 	j, err := newJob(owner, atHome(owner, submission))
 	if err == nil {
+		submitted.Note, err = h.wishes(j.Spec, submission.Notify)
+	}
+	if err == nil {
 		err = h.locate(ctx, who, j.Spec)
 	}
 	if err == nil {
@@ -132,6 +135,7 @@ func newJob(owner job.Owner, s api.Submission) (*scheduler.Job, error) {
 	if err = cmp.Or(err, withBatch(spec, s)); err != nil {
 		return nil, err
 	}
+	j.NotBefore = s.NotBefore
 	return j, checkOutputs(j)
 }
 

@@ -1,9 +1,12 @@
 package journal
 
 import (
+	"time"
+
 	"go.etcd.io/bbolt"
 
 	"nightgrid/internal/job"
+	"nightgrid/internal/wire"
 	"nightgrid/scheduler"
 )
 
@@ -25,4 +28,29 @@ func (h *History) Latest(id job.ID) (j *scheduler.Job, err error) {
 		return err
 	})
 	return j, err
+}
+
+// EachSince visits the jobs that have changed since a time, and decodes no others.
+func (h *History) EachSince(since time.Time, visit func(*scheduler.Job)) error {
+	type dated struct {
+		Summary struct {
+			Changed time.Time `cbor:"4,keyasint"`
+		} `cbor:"8,keyasint"`
+	}
+	return h.db.View(func(tx *bbolt.Tx) error {
+		bucket := tx.Bucket([]byte(jobsBucket))
+		if bucket == nil {
+			return nil
+		}
+		return bucket.ForEach(func(key, record []byte) error {
+			if d, err := wire.UnmarshalFirst[dated](record); err == nil && d.Summary.Changed.Before(since) {
+				return nil
+			}
+			j, err := decodeJob(key, record)
+			if err == nil {
+				visit(j)
+			}
+			return err
+		})
+	})
 }

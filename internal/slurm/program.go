@@ -29,6 +29,8 @@ func programs() map[string]func(*call) error {
 		"salloc": salloc,
 		"sbatch": sbatch,
 		"srun":   srun,
+		"squeue": squeue, "scancel": scancel, "sinfo": sinfo, "sacct": sacct, "scontrol": scontrol, "sacctmgr": sacctmgr,
+		"qsub": qsub, "qstat": qstat, "qdel": qdel,
 	}
 }
 

@@ -39,7 +39,6 @@ type request struct {
 
 // options is the table that the three share. A program puts its own rows before it.
 func (r *request) options() []option {
-	const noGPUs = "jobs get no GPUs or other generic resources here; remove the option to run on CPUs"
 	return slices.Concat([]option{
 		{"J,job-name=NAME", "a name to show in listings", text(&r.name)},
 		{"D,chdir=DIR", "the directory in which the job starts", text(&r.dir)},
@@ -68,8 +67,8 @@ func (r *request) options() []option {
 		{"container-image=NAME", "the software that the job sees, from `nightgrid image list`", text(&r.image)},
 		{"H,hold", "wait for `scontrol release`", on(&r.hold)},
 		{"Q,quiet", "print no notes", on(&r.quiet)},
-		{"gres=LIST", "", r.unlessNone(noGPUs)}, {"G,gpus=N", "", r.unlessNone(noGPUs)}, {"gpus-per-node=N", "", r.unlessNone(noGPUs)},
-		{"gpus-per-task=N", "", r.unlessNone(noGPUs)}, {"gpus-per-socket=N", "", r.unlessNone(noGPUs)},
+		{"gres=LIST", "", withoutGPUs}, {"G,gpus=N", "", withoutGPUs}, {"gpus-per-node=N", "", withoutGPUs},
+		{"gpus-per-task=N", "", withoutGPUs}, {"gpus-per-socket=N", "", withoutGPUs},
 	},
 		silent("v,verbose", "s,oversubscribe", "get-user-env[=MODE]", "kill-on-invalid-dep=YES", "wait-all-nodes=N", "ignore-pbs", "use-min-nodes"),
 		r.harmless("A,account=NAME", "q,qos=NAME", "reservation=NAME", "wckey=KEY", "comment=TEXT", "M,clusters=NAMES", "cluster=NAME", "hint=HINT", "time-min=TIME",
@@ -78,7 +77,7 @@ func (r *request) options() []option {
 			"acctg-freq=HOW", "propagate[=LIMITS]", "prefer=FEATURES", "priority=N", "spread-job", "k,no-kill[=OFF]", "delay-boot=TIME", "mcs-label=NAME",
 			"power=HOW", "cluster-constraint=FEATURES", "gres-flags=HOW", "gpu-bind=HOW", "gpu-freq=HOW"),
 		refused(noGPUs, "cpus-per-gpu=N", "mem-per-gpu=SIZE", "ntasks-per-gpu=N"),
-		refused("nothing counts licences here; limit the tasks that run at once with --array=LIST%N", "L,licenses=LIST"), //nolint:misspell // Slurm's name
+		refused("nothing counts licences here; limit the tasks that run at once with --array=LIST%N", "L,licenses=LIST"),
 		refused("a job runs as whoever submits it; submit it as that user", "uid=USER", "gid=GROUP"),
 		refused("a job is not cancelled for being late; give it --time", "deadline=TIME"),
 		refused("tasks do not share CPUs; ask for fewer tasks", "O,overcommit"),
@@ -114,13 +113,13 @@ func (r *request) note(c *call) {
 	}
 }
 
-func (*request) unlessNone(why string) func(string) error {
-	return func(value string) error {
-		if count := value[strings.LastIndex(value, ":")+1:]; count == "0" && !strings.Contains(value, ",") || value == "" || strings.EqualFold(value, "none") {
-			return nil
-		}
-		return &refusal{errors.New(why)}
+const noGPUs = "jobs get no GPUs or other generic resources here; remove the option to run on CPUs"
+
+func withoutGPUs(value string) error {
+	if count := value[strings.LastIndex(value, ":")+1:]; count == "0" && !strings.Contains(value, ",") || value == "" || strings.EqualFold(value, "none") {
+		return nil
 	}
+	return &refusal{errors.New(noGPUs)}
 }
 
 func (r *request) setNodes(value string) (err error) {
@@ -151,7 +150,7 @@ func (r *request) setNice(value string) (err error) {
 }
 
 func parseOpenMode(value string) (appends bool, err error) {
-	if mode := strings.ToLower(value); mode == "" || !strings.HasPrefix("append", mode) && !strings.HasPrefix("truncate", mode) {
+	if !abbreviates(value, "append", "truncate") {
 		return false, fmt.Errorf("%.40q is neither append nor truncate", value)
 	}
 	return strings.EqualFold(value[:1], "a"), nil

@@ -48,7 +48,7 @@ func (f *stepFiles) expand(pattern string, rank, place int) string {
 		return os.Getenv(name)
 	}
 	name := job.Names{
-		Ref: f.job.Ref(), Name: variable("SLURM_JOB_NAME"), User: variable("SLURM_JOB_USER"),
+		Ref: f.job.Ref(), ID: job.Variables{"SLURM_JOB_ID=" + variable("SLURM_JOB_ID")}.JobID(), Name: variable("SLURM_JOB_NAME"), User: variable("SLURM_JOB_USER"),
 		Node: f.step.Places[place].Node, Step: strconv.Itoa(f.step.ID), Rank: rank, NodeIndex: place,
 	}.Expand(pattern)
 	if filepath.IsAbs(name) {

@@ -36,6 +36,12 @@ func Unmarshal[T any](data []byte) (T, error) {
 	return value, err
 }
 
+// UnmarshalFirst is Unmarshal for a value that other bytes follow.
+func UnmarshalFirst[T any](data []byte) (value T, err error) {
+	_, err = decoding.UnmarshalFirst(data, &value)
+	return value, err
+}
+
 // UnmarshalAtMost is Unmarshal with a bound on the items of any one list.
 func UnmarshalAtMost[T any](data []byte, items int) (value T, err error) {
 	options := decoding.DecOptions()
