@@ -9,7 +9,7 @@ OTHER_ARCH := $(filter-out $(shell go env GOARCH),amd64 arm64)
 # A virtual classroom is namespaces, and those need root.
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=NIGHTGRID_CACHE)
 SAY_SUDO := $(if $(SUDO),@echo "Using sudo to build a virtual classroom in private namespaces." >&2)
-TEST = go test -exec '$(SUDO) env CI=$(CI) NIGHTGRID_CUTS=$(NIGHTGRID_CUTS) NIGHTGRID_AGAIN=$(1) NIGHTGRID_SAMPLES=$(NIGHTGRID_SAMPLES) RAPID_SEED=$(SEED) RAPID_NOFAILFILE=true NIGHTGRID_TEST_PROGRAMS=$(CURDIR)/.tools/programs'
+TEST = go test -exec '$(SUDO) env CI=$(CI) NIGHTGRID_CUTS=$(NIGHTGRID_CUTS) NIGHTGRID_STORM=$(NIGHTGRID_STORM) NIGHTGRID_AGAIN=$(1) NIGHTGRID_SAMPLES=$(NIGHTGRID_SAMPLES) RAPID_SEED=$(SEED) RAPID_NOFAILFILE=true NIGHTGRID_TEST_PROGRAMS=$(CURDIR)/.tools/programs'
 # The tests in which the emulated firmware hung. The second time, that fails them.
 AGAIN := $(CURDIR)/.tools/again
 
@@ -64,7 +64,8 @@ vm-test: build
 	@test ! -s $(AGAIN) || $(call TEST) -count 1 -v -run "^($$(sort -u $(AGAIN) | paste -sd '|'))$$" ./qemu-tests
 
 soak:
-	NIGHTGRID_CUTS=20 $(MAKE) vm-test ARGS='-v -run PowerCuts'
+	scripts/plant-bugs .tools/programs/static/planted
+	trap 'rm .tools/programs/static/planted' EXIT; NIGHTGRID_CUTS=20 NIGHTGRID_STORM=100000 $(MAKE) vm-test ARGS='-v -timeout 2h -parallel 1 -run "PowerCuts|Storm"'
 
 FUZZTIME ?= 50000x
 fuzz:

@@ -112,8 +112,13 @@ func (s segment) networkOf(request *dhcpv4.DHCPv4) *Network {
 
 func (s segment) answer(request *dhcpv4.DHCPv4, now time.Time) *dhcpv4.DHCPv4 {
 	machine, network := mac.Address(request.ClientHWAddr), s.networkOf(request)
-	chosen := request.ServerIdentifier()
+	chosen, stance := request.ServerIdentifier(), Deciding
+	if s.Stance != nil {
+		stance = s.Stance()
+	}
 	switch {
+	case stance == Silent:
+		return nil
 	case network == nil:
 		s.ignore(machine, fmt.Errorf("it came through the relay %v, whose subnet is in no [[network]]; add one", request.GatewayIPAddr))
 		return nil
@@ -121,6 +126,8 @@ func (s segment) answer(request *dhcpv4.DHCPv4, now time.Time) *dhcpv4.DHCPv4 {
 		return s.proxy(network, request)
 	case isSet(chosen) && addressOf(chosen) != network.Address:
 		return nil
+	case stance == Repeating:
+		return s.repeat(network, request, now)
 	}
 	switch request.MessageType() {
 	case dhcpv4.MessageTypeDiscover, dhcpv4.MessageTypeRequest:
@@ -132,6 +139,18 @@ func (s segment) answer(request *dhcpv4.DHCPv4, now time.Time) *dhcpv4.DHCPv4 {
 	case dhcpv4.MessageTypeDecline:
 		s.Leases.decline(machine, addressOf(request.RequestedIPAddress()), now)
 		s.ignore(machine, fmt.Errorf("it found its address %v in use by another machine", request.RequestedIPAddress()))
+	}
+	return nil
+}
+
+// repeat never refuses, as it may not know the latest.
+func (s segment) repeat(network *Network, request *dhcpv4.DHCPv4, now time.Time) *dhcpv4.DHCPv4 {
+	kind := request.MessageType()
+	if kind != dhcpv4.MessageTypeDiscover && kind != dhcpv4.MessageTypeRequest || !s.Leases.keeps(mac.Address(request.ClientHWAddr), network) {
+		return nil
+	}
+	if reply := s.lease(network, request, now); reply != nil && reply.MessageType() != dhcpv4.MessageTypeNak {
+		return reply
 	}
 	return nil
 }

@@ -45,10 +45,23 @@ type lease struct {
 func NewLeases(registry Registry, stored map[mac.Address]netip.Addr, now time.Time) *Leases {
 	l := &Leases{registry: registry, byMachine: map[mac.Address]*lease{}, byAddress: map[netip.Addr]*lease{}, next: map[*Network]netip.Addr{},
 		squatted: map[netip.Addr]time.Time{}}
+	l.Adopt(stored, now)
+	return l
+}
+
+// Adopt takes in the owners that another server has stored. They too may have renewed a moment ago.
+func (l *Leases) Adopt(stored map[mac.Address]netip.Addr, now time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	for machine, address := range stored {
 		l.put(storedLease(machine, address, now))
 	}
-	return l
+}
+
+func (l *Leases) keeps(machine mac.Address, network *Network) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.current(machine, network) != nil && l.registry.Keeps(machine)
 }
 
 func storedLease(machine mac.Address, address netip.Addr, now time.Time) *lease {

@@ -56,13 +56,27 @@ type Event struct {
 	Bytes   int64
 }
 
+// Stance is how much of DHCP a server answers.
+type Stance int
+
+// The stances.
+const (
+	Deciding Stance = iota
+	// Repeating serves only the machines that keep their addresses, since another server may be deciding.
+	Repeating
+	Silent
+)
+
 // Server boots the machines of some networks.
 type Server struct {
 	Networks []*Network
 	Leases   *Leases
 	Policy   Policy
 	// Port is where ServeHTTP answers on each network's address.
-	Port uint16
+	Port   uint16
+	Stance func() Stance // default: Deciding
+	// Several means that other heads serve these networks too, so their answers are no mistake.
+	Several bool
 
 	callers   callers
 	downloads downloads
@@ -95,7 +109,9 @@ func (s *Server) Listen(ctx context.Context) (err error) {
 	}
 	var surveys errgroup.Group
 	for _, network := range s.Networks {
-		surveys.Go(func() error { return network.checkAlone(ctx) })
+		if !s.Several {
+			surveys.Go(func() error { return network.checkAlone(ctx) })
+		}
 	}
 	if err := surveys.Wait(); err != nil {
 		return err

@@ -30,21 +30,27 @@ const (
 
 // Export writes all that a head without Debian's mirrors needs for an architecture.
 func (c Cache) Export(ctx context.Context, arch Arch, to, progress io.Writer) error {
-	kit, err := c.Ensure(ctx, arch, progress)
-	if err != nil {
+	if _, err := c.Ensure(ctx, arch, progress); err != nil {
 		return err
 	}
-	system, err := c.EnsureDebian(ctx, arch, progress)
-	if err != nil {
+	if _, err := c.EnsureDebian(ctx, arch, progress); err != nil {
 		return err
 	}
+	return c.Share(arch, to)
+}
+
+// Share is Export of what is in the cache now.
+func (c Cache) Share(arch Arch, to io.Writer) error {
 	compressed, err := zstd.NewWriter(to)
 	if err != nil {
 		return err
 	}
 	archive := tar.NewWriter(compressed)
-	return errors.Join(pack(archive, kit.dir, archivedKit), pack(archive, system, archivedSystem), pack(archive, c.systemDir(criuName, arch), archivedCRIU),
-		archive.Close(), compressed.Close())
+	err = errors.Join(pack(archive, c.kitDir(arch), archivedKit), pack(archive, c.systemDir(criuName, arch), archivedCRIU))
+	if system, present := c.Debian(arch); present {
+		err = errors.Join(err, pack(archive, system, archivedSystem))
+	}
+	return errors.Join(err, archive.Close(), compressed.Close())
 }
 
 func pack(archive *tar.Writer, dir, as string) error {

@@ -24,10 +24,11 @@ const silenceLimit = link.Lease * 2 / 3
 
 // stayLinked holds a connection to the head until ctx ends, the head refuses
 // this node, or it has been gone for too long.
-func (n *node) stayLinked(ctx context.Context, token link.Token) error {
+func (n *node) stayLinked(ctx context.Context) error {
 	for linked, told := time.Now(), false; ; {
 		n.alive()
-		wasLinked, err := n.converse(ctx, token)
+		attempt, token := n.heads.attempt(context.WithoutCancel(ctx))
+		wasLinked, err := n.converse(ctx, attempt, token)
 		if wasLinked {
 			linked = time.Now()
 		}
@@ -38,7 +39,7 @@ func (n *node) stayLinked(ctx context.Context, token link.Token) error {
 		switch {
 		case refused(err):
 			return err
-		case n.options.GiveUp > 0 && time.Since(linked) > n.options.GiveUp:
+		case n.options.GiveUp > 0 && min(time.Since(linked), n.heads.silence()) > n.options.GiveUp:
 			return noHead(token, err)
 		case !pause(ctx, redialPause):
 			return context.Cause(ctx)
@@ -46,12 +47,15 @@ func (n *node) stayLinked(ctx context.Context, token link.Token) error {
 	}
 }
 
-// converse runs one connection to its end.
-func (n *node) converse(ctx context.Context, token link.Token) (welcomed bool, err error) {
-	conn, err := link.Dial(ctx, token, n.identity.certificate)
+// converse runs one connection to its end. With ctx it takes its leave, and with attempt it breaks off.
+func (n *node) converse(ctx, attempt context.Context, token link.Token) (welcomed bool, err error) {
+	dialling, dialled := context.WithCancel(attempt)
+	defer context.AfterFunc(ctx, dialled)()
+	conn, err := link.Dial(dialling, token, n.identity.certificate)
 	if err != nil {
 		return false, err
 	}
+	context.AfterFunc(attempt, func() { _ = conn.SetDeadline(time.Unix(1, 0)) })
 	session, err := yamux.Client(conn, link.Multiplexing())
 	if err != nil {
 		return false, errors.Join(err, conn.Close())
@@ -91,6 +95,7 @@ func (n *node) greet(control net.Conn, lendingPort uint16) error {
 	n.runner.welcome(welcome)
 	n.lease.renew(sent)
 	n.departure.obey(welcome.Orders, sent)
+	n.heads.follow(welcome.Orders)
 	n.log.Info("joined", "name", n.identity.name, "cpus", n.hardware.CPUs, "memory", n.hardware.Memory)
 	return nil
 }
@@ -108,6 +113,7 @@ func (n *node) listen(ctx context.Context, control net.Conn) error {
 		if message.Beat != 0 {
 			n.lease.renew(message.Beat)
 			n.departure.obey(message.Orders, message.Beat)
+			n.heads.follow(message.Orders)
 		}
 		n.wake(ctx, message.Wake)
 		n.runner.obey(message)

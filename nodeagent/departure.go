@@ -64,6 +64,16 @@ func (d *departure) obey(orders link.Orders, sent time.Duration) {
 	}
 }
 
+// obeyAside lets a head with no majority bring the deadline forward, and never put it off.
+// Against a leader, only its word to leave now holds.
+func (d *departure) obeyAside(orders link.Orders) {
+	present, left := d.current()
+	sooner := orders.Left != 0 && (present.Left == 0 || orders.Left < left)
+	if sooner && (!d.uplink.isUp() || orders.Left <= link.EvictLead && orders.Then != link.Stay) {
+		d.obey(orders, d.lease.clock())
+	}
+}
+
 func (d *departure) current() (link.Orders, time.Duration) {
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -44,10 +44,11 @@ func newApplicant(token link.Token, name job.NodeName) (a applicant, err error) 
 }
 
 // enrol trades the token for a certificate, trying until ctx ends.
-func (a applicant) enrol(ctx context.Context, token link.Token, proof link.Proof) (identity, error) {
+func (a applicant) enrol(ctx context.Context, heads *heads, proof link.Proof) (identity, error) {
 	a.enrolment.Proof = proof
 	for {
-		answer, err := offer(ctx, token, a.enrolment)
+		attempt, token := heads.attempt(ctx)
+		answer, err := offer(attempt, token, a.enrolment)
 		if err == nil {
 			return identity{answer.Name, tls.Certificate{Certificate: [][]byte{answer.Certificate}, PrivateKey: a.key}, answer.Measure}, nil
 		}
@@ -66,6 +67,7 @@ func offer(ctx context.Context, token link.Token, enrolment link.Enrolment) (lin
 		return link.Answer{}, err
 	}
 	defer conn.Close()
+	context.AfterFunc(ctx, func() { conn.Close() })
 	return link.Ask(conn, enrolment)
 }
 

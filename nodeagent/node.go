@@ -37,6 +37,7 @@ type node struct {
 	hardware  link.Hardware
 	identity  identity
 	uplink    *uplink
+	heads     *heads
 	cache     *swarm.Cache
 	lendingAt netip.AddrPort
 	runner    *runner
@@ -93,9 +94,10 @@ func (n *node) run(ctx context.Context) error {
 	if err := errors.Join(unix.Mount("proc", "/proc", "proc", 0, ""), sandbox.Prepare()); err != nil {
 		return fmt.Errorf("set up the agent's mounts: %w", err)
 	}
-	search, found := context.WithTimeout(ctx, cmp.Or(n.options.GiveUp, joinPatience))
+	n.heads = newHeads(token, func(orders link.Orders) { n.pulse(pulse{Orders: &orders}) })
+	search, found := context.WithCancel(ctx)
 	defer found()
-	go n.pulseUntil(search)
+	go n.pulseUntil(search, found)
 
 	applicant, err := newApplicant(token, n.options.Name)
 	if err != nil {
@@ -119,7 +121,11 @@ func (n *node) run(ctx context.Context) error {
 		return err
 	}
 	defer tree.Close()
-	n.identity, err = applicant.enrol(search, token, proof)
+	n.heads.follow(n.options.Orders)
+	n.identity, err = applicant.enrol(search, n.heads, proof)
+	if errors.Is(context.Cause(ctx), errWalkIn) {
+		n.heads.takeLeave(&link.Farewell{WalkIn: true})
+	}
 	if refusal, is := errors.AsType[*link.RefusedError](err); is && refusal.Desktop && n.booted() {
 		n.pulse(pulse{Orders: &link.Orders{Left: farewellTime, Then: link.Restart}})
 		return errDismissed
@@ -137,16 +143,19 @@ func (n *node) run(ctx context.Context) error {
 	n.runner = newRunner(n, tree)
 	defer n.runner.shutDown()
 	n.departure = newDeparture(ctx, n, fail)
-	return n.stayLinked(ctx, token)
+	n.heads.enrolled(n.identity.certificate, n.departure.obeyAside)
+	defer func() { n.heads.takeLeave(n.departure.farewell(context.Cause(ctx))) }()
+	return n.stayLinked(ctx)
 }
 
 func (n *node) alive() { n.pulse(pulse{}) }
 
 func (n *node) booted() bool { return len(n.options.BootMAC) > 0 }
 
-// pulseUntil vouches for start-up, whose every wait ends with ctx.
-func (n *node) pulseUntil(ctx context.Context) {
-	for pause(ctx, link.Heartbeat) {
+// pulseUntil vouches for start-up, whose every wait ends with ctx, and gives up on it if no head is heard.
+func (n *node) pulseUntil(ctx context.Context, giveUp func()) {
+	defer giveUp()
+	for limit := cmp.Or(n.options.GiveUp, joinPatience); n.heads.silence() < limit && pause(ctx, min(link.Heartbeat, limit-n.heads.silence())); {
 		n.alive()
 	}
 }

@@ -42,7 +42,7 @@ func RunPID1() error {
 		ended <- err
 	} else {
 		go func() {
-			options := Options{Token: ticket.Token, BootMAC: ticket.MAC, Drivers: ticket.Drivers, Pinned: ticket.Pinned, GiveUp: ticket.GiveUp}
+			options := Options{Token: ticket.Token, BootMAC: ticket.MAC, Drivers: ticket.Drivers, Pinned: ticket.Pinned, GiveUp: ticket.GiveUp, Orders: ticket.Orders}
 			_, err := supervise(ctx, options, os.Stderr, func(o link.Orders) { orders <- o })
 			ended <- err
 		}()

@@ -50,6 +50,7 @@ type Options struct {
 	Pinned  bool     // the head knows its TPM
 	// GiveUp is how long to look for the head. Zero means for ever, once joined.
 	GiveUp time.Duration
+	Orders link.Orders // its ticket's
 }
 
 // pulse is the link process's sign of life, or its last word.

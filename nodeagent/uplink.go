@@ -27,6 +27,12 @@ func (u *uplink) set(session *yamux.Session) {
 	u.session, u.changed = session, make(chan struct{})
 }
 
+func (u *uplink) isUp() bool {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return u.session != nil
+}
+
 // open waits for the head. It fails only if that refuses, or ctx ends.
 func (u *uplink) open(ctx context.Context, open link.Open) (net.Conn, error) {
 	for ctx.Err() == nil {

@@ -111,7 +111,8 @@ func (s standIn) offer(enrolment link.Enrolment) link.Answer {
 	token, err := link.ParseToken(enrolment.Token)
 	s.Must(err)
 	var conn net.Conn
-	s.Must(s.host.Do(func() (err error) { conn, err = link.Dial(s.Context(), token); return err }))
+	// Not Dial, whose goroutines would leave the host's namespace.
+	s.Must(s.host.Do(func() (err error) { conn, err = link.DialKey(s.Context(), token.Addresses[0], token.Head); return err }))
 	defer conn.Close()
 	answer, err := link.Ask(conn, enrolment)
 	if answer.Refusal == "" {

@@ -17,7 +17,7 @@ import (
 	"nightgrid/internal/quantity"
 )
 
-const usage = "write it as `nightgrid-desktop install --head HOST[:PORT] [--idle 5m]`, with run in place of install to try it, or as `nightgrid-desktop uninstall`"
+const usage = "write it as `nightgrid-desktop install --head HOST[:PORT][,…] [--idle 5m]`, with run in place of install to try it, or as `nightgrid-desktop uninstall`"
 
 func main() {
 	if err := run(context.Background(), os.Args[1:]); err != nil {
@@ -36,15 +36,19 @@ func run(ctx context.Context, args []string) (err error) {
 	flags.StringVar(&s.Head, "head", "", "")
 	idle := flags.String("idle", "5m", "")
 	if len(args) == 0 || args[0] != "run" && args[0] != "install" || flags.Parse(args[1:]) != nil || flags.NArg() > 0 ||
-		!regexp.MustCompile(`^[\w.-]+(:\d+)?$`).MatchString(s.Head) {
+		!regexp.MustCompile(`^[\w.-]+(:\d+)?(,[\w.-]+(:\d+)?)*$`).MatchString(s.Head) {
 		return errors.New(usage)
 	}
 	if s.Idle, err = quantity.ParseDuration(*idle); err != nil {
 		return fmt.Errorf("--idle: %w", err)
 	}
-	if !strings.Contains(s.Head, ":") {
-		s.Head += ":7170"
+	heads := strings.Split(s.Head, ",")
+	for i, head := range heads {
+		if !strings.Contains(head, ":") {
+			heads[i] += ":7170"
+		}
 	}
+	s.Head = strings.Join(heads, ",")
 	if args[0] == "run" {
 		return desktop.Serve(s)
 	}

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -24,6 +25,7 @@ type story struct {
 	labtest.Room
 	users  map[string]labtest.User
 	agents map[string]*lab.Process
+	heads  map[string]labtest.Room
 	config string
 }
 
@@ -31,7 +33,11 @@ type story struct {
 //
 //	serve [CONFIG [OPTION...]]   start the head
 //	agent NAME [OPTION...]       join a node
-//	halt NAME                    end a node with SIGTERM, or the head with SIGKILL
+//	machine NUMBER [OPTION...]   join the node nodeNUMBER from a machine of its own
+//	member NAME [OPTION...]      start a further head on a machine of its own, which joins the first time
+//	at NAME                      take the users to a head; the first is called head
+//	halt NAME                    end a node with SIGTERM, or a head with SIGKILL
+//	mute|unmute NAME             drop all that a head's machine sends, or no longer
 //	daemon PROGRAM [ARG...]      start a server in the directory of the config
 //	alice|bob|root SCRIPT        run a shell's line as that user, at home
 func TestStories(t *testing.T) {
@@ -47,10 +53,15 @@ func TestStories(t *testing.T) {
 				t.Fatal("testscript's own stop passes the story without running the rest; use halt")
 			}
 			s := &story{Room: labtest.New(t, programs), agents: map[string]*lab.Process{}}
+			s.heads = map[string]labtest.Room{"head": s.Room}
 			s.users = map[string]labtest.User{"alice": s.AddUser("alice"), "bob": s.AddUser("bob"), "root": s.Root()}
-			commands := map[string]func(*testscript.TestScript, bool, []string){"serve": s.serve, "agent": s.agent, "halt": s.halt, "daemon": s.daemon}
-			for name, user := range s.users {
-				commands[name] = func(ts *testscript.TestScript, fails bool, args []string) { shell(ts, user, fails, args) }
+			commands := map[string]func(*testscript.TestScript, bool, []string){
+				"serve": s.serve, "agent": s.agent, "machine": s.machine, "member": s.member, "at": s.at, "halt": s.halt, "daemon": s.daemon,
+				"mute":   func(ts *testscript.TestScript, _ bool, args []string) { ts.Check(s.heads[args[0]].Mute(lab.Switch)) },
+				"unmute": func(ts *testscript.TestScript, _ bool, args []string) { ts.Check(s.heads[args[0]].Unmute(lab.Switch)) },
+			}
+			for name := range s.users {
+				commands[name] = func(ts *testscript.TestScript, fails bool, args []string) { shell(ts, s.users[name], fails, args) }
 			}
 			testscript.Run(t, testscript.Params{Files: []string{script}, Cmds: commands, Setup: s.handOut})
 		})
@@ -71,7 +82,7 @@ func (s *story) handOut(env *testscript.Env) (err error) {
 
 func (s *story) serve(ts *testscript.TestScript, _ bool, args []string) {
 	if len(args) > 0 {
-		s.config, args = ts.ReadFile(args[0]), args[1:]
+		s.config, args = strings.ReplaceAll(ts.ReadFile(args[0]), "$ALICE", s.users["alice"].Home), args[1:]
 	}
 	ts.Check(s.StartHead(s.Context(), s.config, args...))
 }
@@ -82,14 +93,37 @@ func (s *story) agent(ts *testscript.TestScript, _ bool, args []string) {
 	s.agents[args[0]] = agent
 }
 
+func (s *story) machine(ts *testscript.TestScript, _ bool, args []string) {
+	number, err := strconv.Atoi(args[0])
+	ts.Check(err)
+	_, s.agents["node"+args[0]], err = s.JoinFromSwitch(s.Context(), number, args[1:]...)
+	ts.Check(err)
+}
+
+func (s *story) member(ts *testscript.TestScript, _ bool, args []string) {
+	name, options := args[0], args[1:]
+	if _, known := s.heads[name]; !known {
+		s.heads[name] = s.FurtherHead(len(s.heads) + 1)
+		options = append(options, "--name", name, "--join", strings.TrimSpace(s.users["root"].Run("head", "token")))
+	}
+	member := s.heads[name]
+	ts.Check(member.StartHead(s.Context(), "", append(options, member.Listening()...)...))
+}
+
+func (s *story) at(_ *testscript.TestScript, _ bool, args []string) {
+	for name, user := range s.users {
+		s.users[name] = user.In(s.heads[args[0]])
+	}
+}
+
 func (s *story) daemon(ts *testscript.TestScript, _ bool, args []string) {
 	_, err := s.Start(&exec.Cmd{Path: args[0], Args: args, Dir: s.Dir})
 	ts.Check(err)
 }
 
 func (s *story) halt(ts *testscript.TestScript, _ bool, args []string) {
-	if args[0] == "head" {
-		s.KillHead()
+	if head, found := s.heads[args[0]]; found {
+		head.KillHead()
 		return
 	}
 	ts.Check(s.agents[args[0]].Stop())
@@ -97,10 +131,12 @@ func (s *story) halt(ts *testscript.TestScript, _ bool, args []string) {
 
 func shell(ts *testscript.TestScript, user labtest.User, fails bool, args []string) {
 	const helpers = `await() { until eval "$1" > /dev/null 2>&1; do sleep 0.05; done; }; `
-	result := user.Exec("/bin/bash", "-ec", "PATH="+programs+":"+programs+"/slurm:$PATH; "+helpers+strings.Join(args, " "))
+	result, ended := user.Attempt("/bin/bash", "-ec", "PATH="+programs+":"+programs+"/slurm:$PATH; "+helpers+strings.Join(args, " "))
 	_, _ = ts.Stdout().Write([]byte(result.Stdout))
 	_, _ = ts.Stderr().Write([]byte(result.Stderr))
-	if fails != (result.Status != 0) {
+	if !ended {
+		ts.Fatalf("it did not end")
+	} else if fails != (result.Status != 0) {
 		ts.Fatalf("it ended with status %d", result.Status)
 	}
 }

@@ -78,18 +78,27 @@ func Open(dir string, quota func() quantity.Bytes) (*Store, error) {
 	if err := errors.Join(os.MkdirAll(s.path("chunks"), 0o700), os.MkdirAll(s.path("trails"), 0o700)); err != nil {
 		return nil, err
 	}
+	return s, s.Reload()
+}
+
+// Reload takes notice of a catalogue that was copied in.
+func (s *Store) Reload() error {
+	s.writing.Lock()
+	defer s.writing.Unlock()
 	encoded, err := os.ReadFile(s.path("catalogue"))
 	if errors.Is(err, fs.ErrNotExist) {
-		return s, nil
+		return nil
 	} else if err != nil {
-		return nil, err
+		return err
 	}
 	c, err := wire.Unmarshal[catalogue](encoded)
 	if err != nil || c.Format != catalogueFormat {
-		return nil, fmt.Errorf("%s is damaged or from a later release; restore it, or delete it and add the images again", s.path("catalogue"))
+		return fmt.Errorf("%s is damaged or from a later release; restore it, or delete it and add the images again", s.path("catalogue"))
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.builds = c.Builds
-	return s, nil
+	return nil
 }
 
 func (s *Store) path(name ...string) string {

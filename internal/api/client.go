@@ -24,7 +24,9 @@ const (
 // Client calls one head.
 type Client struct {
 	// Away is told when a call starts to wait for a head that has gone.
-	Away    func()
+	Away func()
+	// Notice is told what the head wants the user to know.
+	Notice  func(string)
 	bearer  string
 	upgrade string // the protocol that each call asks for
 	http    http.Client
@@ -45,6 +47,9 @@ func (c *Client) exchange(ctx context.Context, method string, path func() string
 		answered, err := c.once(ctx, method, path(), body, read)
 		dial, undialled := errors.AsType[*dialError](err)
 		_, cutOff := errors.AsType[*cutOffError](err)
+		if refusal, refused := errors.AsType[*Error](err); refused && refusal.Status == StatusNoMajority && reached {
+			cutOff, answered = true, false // only the next leader knows what became of the first try
+		}
 		switch {
 		case err != nil && ctx.Err() != nil:
 			return context.Cause(ctx)
@@ -82,6 +87,9 @@ func (c *Client) once(ctx context.Context, method, path string, body []byte, rea
 		return false, err
 	}
 	defer response.Body.Close()
+	if notice := response.Header.Get(NoticeHeader); notice != "" {
+		c.Notice(notice)
+	}
 	switch response.StatusCode {
 	case http.StatusOK, http.StatusSwitchingProtocols:
 		return true, read(response)

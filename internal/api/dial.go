@@ -20,7 +20,7 @@ const Protocol = "http/1.1"
 type dialError struct{ error }
 
 func newClient(dial func(context.Context) (net.Conn, error)) *Client {
-	return &Client{Away: func() {}, http: http.Client{Transport: &http.Transport{
+	return &Client{Away: func() {}, Notice: func(string) {}, http: http.Client{Transport: &http.Transport{
 		DisableCompression: true,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			conn, err := dial(ctx)
@@ -60,6 +60,7 @@ func NewRemoteClient(text string) *Client {
 			return nil, fmt.Errorf("your head does not answer at %s (%s); check that it runs and that its `listen` reaches this machine, or log in again",
 				strings.Join(token.Addresses, " or "), strings.ReplaceAll(err.Error(), "\n", "; "))
 		}
+		link.Impatient(conn) // another head may be there
 		return conn, nil
 	})
 	c.bearer, _ = token.Encode()

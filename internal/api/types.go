@@ -206,6 +206,7 @@ const (
 	Busy    NodeState = "busy"
 	Drained NodeState = "drained" // it finishes its jobs and takes no more
 	Desktop NodeState = "desktop" // as far as the head knows, it runs its own system
+	Waiting NodeState = "waiting" // its agent runs, and no head leads
 	Lost    NodeState = "lost"
 	Off     NodeState = "off"
 )

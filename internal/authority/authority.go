@@ -108,7 +108,8 @@ type Claim struct {
 	Replaces [8]byte      `cbor:"2,keyasint,omitzero"`
 	// Nonce is set for an ordinary machine that joins.
 	Nonce   [12]byte `cbor:"3,keyasint,omitzero"`
-	Expires int64    `cbor:"4,keyasint"` // Unix time
+	Expires int64    `cbor:"4,keyasint"`           // Unix time
+	Member  bool     `cbor:"5,keyasint,omitempty"` // it joins a head, a witness or a gateway, and no node
 }
 
 func (a *Authority) sign(claim []byte) []byte {
@@ -140,4 +141,11 @@ func (a *Authority) Check(text string, now time.Time) (Claim, error) {
 		err = errors.New("the token has expired; get a new one with `nightgrid node token`")
 	}
 	return claim, err
+}
+
+// Member is what one head shows another. Each signs the site's own certificate
+// anew, and a verifier takes no other copy of its root.
+func (a *Authority) Member() (tls.Certificate, error) {
+	signed, err := a.Certify("nightgrid member", a.certificate.RawSubjectPublicKeyInfo)
+	return tls.Certificate{Certificate: [][]byte{signed}, PrivateKey: a.key}, err
 }

@@ -148,6 +148,7 @@ func connect(cmd *cobra.Command) *api.Client {
 		client = api.NewRemoteClient(remote.Token)
 	}
 	client.Away = func() { Say(cmd, "the head has gone away; waiting for it") }
+	client.Notice = func(text string) { Say(cmd, "%s", text) }
 	return client
 }
 

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -21,9 +22,9 @@ func showWhy(cmd *cobra.Command, why api.Why) error {
 	rows.add("Job", why.Ref().String())
 	rows.add("State", string(why.State))
 	rows.add("Reason", why.Reason)
-	if why.Waits == "" {
+	if why.Waits == "" || why.State == job.Running {
 		rows.add("Node", string(why.Node))
-		rows.add("Waiting", "no")
+		rows.add("Waiting", cmp.Or(why.Waits, "no"))
 		return table(cmd.OutOrStdout(), rows)
 	}
 	rows.add("Waiting", why.Waits)

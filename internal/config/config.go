@@ -31,7 +31,10 @@ const DefaultFile = "/etc/nightgrid/nightgrid.toml"
 
 // Config is the site's settings.
 type Config struct {
-	Text       string // of the file
+	Path, Text string // of the file
+	// SitePart sums up all but listen and the networks, which are each head's own. It is empty if there is nothing else.
+	SitePart string
+	Heads
 	Listen     netip.AddrPort
 	AdminGroup string
 	Networks   []*bootserver.Network
@@ -90,6 +93,7 @@ type document struct {
 	AdminGroup string         `toml:"admin_group" example:"'technicians'"`
 	Network    []networkTable `toml:"network"`
 	Room       []roomTable    `toml:"room"`
+	Heads      headsTable     `toml:"heads"`
 	Boot       struct {
 		GiveUpAfter     string `toml:"give_up_after" example:"'10m'"`
 		KernelArguments string `toml:"kernel_arguments" example:"'console=ttyS0'"`
@@ -136,12 +140,18 @@ func Load(name string) (*Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the config: %w", err)
 	}
+	return Parse(name, text)
+}
+
+// Parse is Load of a text that was read from that file, maybe on another head.
+func Parse(name, text string) (*Config, error) {
 	var d document
 	s, err := tomlfile.Decode(name, text, &d)
 	if err != nil {
 		return nil, err
 	}
 	c := Default()
+	c.Path, c.SitePart, c.Heads = name, d.sitePart(), d.Heads.parse(s)
 	c.Text, c.AdminGroup = text, strings.TrimSpace(d.AdminGroup)
 	for i, table := range d.Room {
 		c.Rooms = append(c.Rooms, table.parse(s, "room."+strconv.Itoa(i)+".", c))

@@ -38,7 +38,7 @@ func TestAFileAsEditorsSaveItReadsTheSame(t *testing.T) {
 	for _, text := range []string{"\ufeff" + sample, utf16, strings.ReplaceAll(sample, "\n", " \r\n\r\n"), strings.ReplaceAll(sample, "interface", "Interface")} {
 		got, err := load(t, text)
 		if err == nil {
-			got.Text = want.Text
+			got.Text, got.Path = want.Text, want.Path
 		}
 		if err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("Load(%q) = %+v, %v; want %+v", text, got, err, want)

@@ -13,6 +13,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"strings"
 	"time"
 )
 
@@ -58,7 +59,7 @@ type System interface {
 // Service is one PC's.
 type Service struct {
 	System
-	Head string // HOST:PORT
+	Head string // HOST:PORT, or several with commas between
 	// Idle is how long nobody must have used the PC.
 	Idle time.Duration
 	Log  *slog.Logger
@@ -135,20 +136,30 @@ func (s *Service) report(ctx context.Context, occupied string) (answer Answer, e
 		report.Cards = append(report.Cards, card.HardwareAddr.String())
 	}
 	body, _ := json.Marshal(report) // it holds only strings
-	ctx, cancel := context.WithTimeout(ctx, ReportEvery)
-	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+s.Head+Path, bytes.NewReader(body))
+	heads := strings.Split(s.Head, ",")
+	for _, head := range heads {
+		ctx, cancel := context.WithTimeout(ctx, ReportEvery/time.Duration(len(heads)))
+		answer, err = post(ctx, head, body)
+		if cancel(); err == nil {
+			break
+		}
+	}
+	return answer, err
+}
+
+func post(ctx context.Context, head string, body []byte) (answer Answer, err error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+head+Path, bytes.NewReader(body))
 	if err != nil {
 		return answer, err
 	}
 	// Past any web proxy that the school has set.
 	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
 	if err != nil {
-		return answer, fmt.Errorf("reach the head at %s: %w", s.Head, err)
+		return answer, fmt.Errorf("reach the head at %s: %w", head, err)
 	}
 	defer response.Body.Close()
 	if err := json.NewDecoder(io.LimitReader(response.Body, MaxReport)).Decode(&answer); err != nil {
-		return Answer{}, fmt.Errorf("%s is no head: %w", s.Head, err)
+		return Answer{}, fmt.Errorf("%s is no head: %w", head, err)
 	}
 	return answer, nil
 }

@@ -43,6 +43,13 @@ func (q *Quotas) Charge(dir string, size int64, limit quantity.Bytes) bool {
 	return true
 }
 
+// Recount is for when files have come or gone in some other way.
+func (q *Quotas) Recount() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	clear(q.dirs)
+}
+
 // Remove deletes a file or a tree beneath dir, and gives its bytes back.
 func (q *Quotas) Remove(dir, path string) error {
 	q.Charge(dir, -sizeOf(path), 0)

@@ -82,6 +82,7 @@ func (h *Head) approve(tx *journal.Tx, approvals []approval) ([]journal.Machine,
 		}
 	}
 	for _, machine := range changed {
+		machine = h.placed(tx.State, machine)
 		if tx.Do(journal.Change{Put: &machine}); addresses[machine.MAC].IsValid() {
 			tx.Do(journal.Change{Lease: &journal.Lease{Machine: machine.MAC, Address: addresses[machine.MAC]}})
 		}

@@ -16,12 +16,13 @@ const (
 
 // archive moves finished jobs to the history.
 func (h *Head) archive() {
-	for more := true; more && h.ctx.Err() == nil; {
+	// A new leader's clock may be ahead, and clients are still repeating what they asked of the last.
+	for more := h.leads() && (len(h.roll()) == 0 || time.Since(h.reign().since) > h.options.ArchiveAfter); more && h.ctx.Err() == nil; {
 		var finished []*scheduler.Job
 		tasks := 0
 		h.journal.View(func(state *journal.State) {
 			for j := range state.Queue.Jobs() {
-				if tasks < maxArchived && time.Since(j.Summary.Changed) > h.options.ArchiveAfter && j.State().Final() && j.Untold() == 0 {
+				if tasks < maxArchived && h.options.JobClock().Sub(j.Summary.Changed) > h.options.ArchiveAfter && j.State().Final() && j.Untold() == 0 {
 					finished, tasks = append(finished, j.Clone()), tasks+1+len(j.Tasks)
 				}
 			}

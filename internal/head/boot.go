@@ -27,34 +27,54 @@ const (
 	maxCallers = 16384
 )
 
-// bootPolicy decides what machines boot. Without a network it is nil, and
-// knows no machine.
+// bootPolicy decides what machines boot. Without a network it has no server, and knows only gateways' machines.
 type bootPolicy struct {
 	*Head
 	server     *bootserver.Server
 	parts      *bootParts
 	enrolUntil time.Time
+	events     chan bootserver.Event // for the leader, on a gateway
 
 	mu      sync.Mutex
 	records map[mac.Address]bootRecord
 }
 
 func (h *Head) startBoot(ctx context.Context) error {
-	if len(h.networks) == 0 {
+	b := &bootPolicy{Head: h, parts: &bootParts{cache: h.options.Cache, agents: h.options.Agents}, records: map[mac.Address]bootRecord{}}
+	if h.boot = b; len(h.networks) == 0 {
 		return nil
 	}
-	b := &bootPolicy{Head: h, parts: &bootParts{cache: h.options.Cache, agents: h.options.Agents}, records: map[mac.Address]bootRecord{}}
-	b.server = &bootserver.Server{Networks: h.networks, Policy: b, Port: h.port.number()}
-	h.journal.View(func(state *journal.State) { b.server.Leases = bootserver.NewLeases(b, state.Leases, time.Now()) })
+	if h.is(journal.Gateway) {
+		b.events = make(chan bootserver.Event, maxCallers)
+	}
+	b.server = &bootserver.Server{Networks: h.networks, Policy: b, Port: h.port.number(), Stance: h.stance, Several: h.is(journal.Head) && len(fullHeads(h.roll())) > 1}
+	b.server.Leases = bootserver.NewLeases(b, nil, time.Now())
+	h.adoptLeases()
 	if err := b.server.Listen(ctx); err != nil {
 		return err
 	}
 	h.closers = append(h.closers, func() error { b.server.Close(); return nil })
+	h.copyFirstKit(ctx)
 	if err := b.parts.prepare(ctx, h.options.Log); err != nil {
 		return err
 	}
-	h.boot, b.enrolUntil = b, time.Now().Add(h.options.Enrol)
-	b.server.Serve()
+	return nil
+}
+
+// adoptLeases takes in what other heads have given out.
+func (h *Head) adoptLeases() {
+	if h.boot.server != nil {
+		var addresses map[mac.Address]netip.Addr
+		h.journal.View(func(state *journal.State) { addresses = state.Addresses(h.scope()) })
+		h.boot.server.Leases.Adopt(addresses, time.Now())
+	}
+}
+
+func (h *Head) serveBoot() {
+	if h.boot.enrolUntil = time.Now().Add(h.options.Enrol); h.boot.server == nil {
+		return
+	}
+	h.boot.server.Serve()
 	for _, network := range h.networks {
 		addresses := "from the network's own DHCP server"
 		if !network.IsProxy() {
@@ -62,7 +82,6 @@ func (h *Head) startBoot(ctx context.Context) error {
 		}
 		h.log.Info("booting machines", "interface", network.Interface, "subnet", network.Subnet, "addresses", addresses)
 	}
-	return nil
 }
 
 func (b *bootPolicy) machine(address mac.Address) (machine journal.Machine, approved bool) {
@@ -72,9 +91,14 @@ func (b *bootPolicy) machine(address mac.Address) (machine journal.Machine, appr
 
 // Admit gives a boot file to approved machines only.
 func (b *bootPolicy) Admit(client bootserver.Client) error {
+	return b.decide(bootRequest{client, b.scope(), time.Now().Before(b.enrolUntil)}, b.admit)
+}
+
+func (b *bootPolicy) decide(asked bootRequest, judge func(bootRequest) error) error {
+	client := asked.Client
 	machine, _ := b.machine(client.Machine)
-	b.remember(client, b.roster.presence(machine.Name))
-	err := b.admit(client)
+	b.remember(asked, b.roster.presence(machine.Name))
+	err := judge(asked)
 	b.update(client.Machine, func(record *bootRecord) {
 		if record.admitted, record.refusal = time.Now(), ""; err != nil {
 			record.admitted, record.refusal = time.Time{}, err.Error()
@@ -89,20 +113,36 @@ type keptDesktopError string
 
 func (e keptDesktopError) Error() string { return string(e) }
 
-func (b *bootPolicy) admit(client bootserver.Client) error {
-	machine, approved := b.machine(client.Machine)
-	if b.roster.doubt(machine.Name); !approved {
-		if time.Now().After(b.enrolUntil) {
-			return fmt.Errorf("it is not approved; run `nightgrid node approve %v`", client.Machine)
+// register approves a machine if enrolment is open, and notes behind which gateway it is.
+func (b *bootPolicy) register(asked bootRequest) error {
+	address := asked.Client.Machine
+	machine, approved := b.machine(address)
+	if !approved && !asked.Enrol && time.Now().After(b.enrolUntil) {
+		return fmt.Errorf("it is not approved; run `nightgrid node approve %v`", address)
+	} else if approved && machine.Gateway == asked.Gateway {
+		return nil
+	}
+	err := b.journal.Update(func(tx *journal.Tx) error {
+		machine, known := tx.ByMAC(address)
+		if !known {
+			machine = journal.Machine{Name: freeName(tx.State, address), MAC: address}
 		}
-		if err := b.journal.Update(func(tx *journal.Tx) error {
-			if _, approved := tx.ByMAC(client.Machine); !approved {
-				tx.Do(journal.Change{Put: &journal.Machine{Name: freeName(tx.State, client.Machine), MAC: client.Machine}})
-			}
-			return nil
-		}); err != nil {
-			return err
-		}
+		tx.Do(journal.Change{Put: new(b.placed(tx.State, machine))})
+		return nil
+	})
+	if approved {
+		return nil
+	}
+	return err
+}
+
+// permit goes by all but the kit.
+func (b *bootPolicy) permit(asked bootRequest) error {
+	client := asked.Client
+	machine, _ := b.machine(client.Machine)
+	b.roster.doubt(machine.Name)
+	if err := b.register(asked); err != nil {
+		return err
 	}
 	var why string
 	b.journal.View(func(state *journal.State) {
@@ -115,6 +155,21 @@ func (b *bootPolicy) admit(client bootserver.Client) error {
 	if b.record(client.Machine).withheld() {
 		return fmt.Errorf("%d boots in a row have failed, so it is left to its own disk; mend the cause, then run `nightgrid node resume %s`", maxFailures, machine.Name)
 	}
+	return nil
+}
+
+// admit gives no boot file unless both a gateway and the leader would.
+func (b *bootPolicy) admit(asked bootRequest) (err error) {
+	if b.is(journal.Gateway) {
+		err = b.consult(asked)
+	}
+	if err == nil {
+		err = b.permit(asked)
+	}
+	if err != nil {
+		return err
+	}
+	client := asked.Client
 	kit, err := b.parts.kit(client.Arch)
 	if errors.Is(err, fs.ErrNotExist) {
 		b.fetchKit(client.Arch)
@@ -156,7 +211,7 @@ func (b *bootPolicy) Initramfs(client bootserver.Client, head netip.AddrPort) ([
 		machine.Hardware = link.Hardware{} // its card may have been changed
 	}
 	// The node counts from its kernel's start, which a slow transfer puts off.
-	orders := b.ordersFor(machine.Name)
+	orders := b.ordersNear(machine.Name, head.Addr())
 	orders.Left = max(orders.Left/2, orders.Left-bootTime)
 	ticket := link.Ticket{Token: token, MAC: client.Machine[:], GiveUp: b.settings().GiveUp, Orders: orders, Pinned: isPinned(machine)}
 	if len(b.settings().Shares) > 0 {
@@ -168,6 +223,10 @@ func (b *bootPolicy) Initramfs(client bootserver.Client, head netip.AddrPort) ([
 // Observe logs the stages of the machines whose firmware has called.
 func (b *bootPolicy) Observe(event bootserver.Event) {
 	b.metrics.observe(event)
+	select {
+	case b.events <- event:
+	default:
+	}
 	if b.record(event.Machine).called.IsZero() {
 		return
 	}
@@ -187,8 +246,15 @@ func (b *bootPolicy) Observe(event bootserver.Event) {
 
 // Assign commits an address.
 func (b *bootPolicy) Assign(machine mac.Address, address netip.Addr) error {
+	if b.is(journal.Gateway) {
+		return b.assignThroughLeader(machine, address)
+	}
+	return b.storeLease(journal.Lease{Machine: machine, Address: address})
+}
+
+func (b *bootPolicy) storeLease(lease journal.Lease) error {
 	return b.journal.Update(func(tx *journal.Tx) error {
-		tx.Do(journal.Change{Lease: &journal.Lease{Machine: machine, Address: address}})
+		tx.Do(journal.Change{Lease: &lease})
 		return nil
 	})
 }

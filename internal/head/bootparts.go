@@ -2,6 +2,7 @@ package head
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -88,6 +89,17 @@ func (p *bootParts) kit(arch images.Arch) (*images.Kit, error) {
 		return nil, err
 	}
 	return parts.Kit, nil
+}
+
+func (p *bootParts) versions() map[images.Arch]kitVersion {
+	versions := map[images.Arch]kitVersion{}
+	for _, arch := range []images.Arch{images.AMD64, images.ARM64} {
+		kit, err := p.kit(arch)
+		if info, missing := os.Stat(p.cache.Manifest(arch)); err == nil && missing == nil {
+			versions[arch] = kitVersion{sha256.Sum256(fmt.Append(nil, kit.Release, kit.Packages)), info.ModTime().UnixNano()}
+		}
+	}
+	return versions
 }
 
 func (p *bootParts) agent(arch images.Arch) ([]byte, error) {

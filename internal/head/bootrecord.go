@@ -8,6 +8,7 @@ import (
 
 	"nightgrid/bootserver"
 	"nightgrid/internal/api"
+	"nightgrid/internal/job"
 	"nightgrid/internal/link"
 	"nightgrid/internal/mac"
 )
@@ -24,6 +25,7 @@ const (
 // bootRecord is a machine's latest boot.
 type bootRecord struct {
 	client   bootserver.Client
+	gateway  job.HeadID // at which it called
 	called   time.Time
 	admitted time.Time // zero if it got no boot file
 	refusal  string
@@ -85,9 +87,6 @@ func (r *bootRecord) call(client bootserver.Client) (began bool) {
 }
 
 func (b *bootPolicy) record(machine mac.Address) bootRecord {
-	if b == nil {
-		return bootRecord{}
-	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.records[machine]
@@ -95,9 +94,6 @@ func (b *bootPolicy) record(machine mac.Address) bootRecord {
 
 // update changes the record of a machine whose firmware has called.
 func (b *bootPolicy) update(machine mac.Address, change func(*bootRecord)) {
-	if b == nil {
-		return
-	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if record, known := b.records[machine]; known {
@@ -106,7 +102,8 @@ func (b *bootPolicy) update(machine mac.Address, change func(*bootRecord)) {
 	}
 }
 
-func (b *bootPolicy) remember(client bootserver.Client, node presence) {
+func (b *bootPolicy) remember(asked bootRequest, node presence) {
+	client := asked.Client
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	record, known := b.records[client.Machine]
@@ -123,25 +120,21 @@ func (b *bootPolicy) remember(client bootserver.Client, node presence) {
 		if record.excused = record.excused || record.outlivedBy(node); record.call(client) {
 			b.nodeLogs.add(logKey{mac: client.Machine}, api.StageBegin, fmt.Sprintf("its %s firmware asks to boot", client.Firmware))
 		}
+		record.gateway = asked.Gateway
 		b.records[client.Machine] = record
 	}
 }
 
 func (b *bootPolicy) callers() []mac.Address {
-	if b == nil {
-		return nil
-	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return slices.Collect(maps.Keys(b.records))
 }
 
 func (b *bootPolicy) forget(machine mac.Address) {
-	if b != nil {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		delete(b.records, machine)
-	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	delete(b.records, machine)
 }
 
 func (b *bootPolicy) ready(machine mac.Address, networkWait time.Duration) {

@@ -13,6 +13,7 @@ import (
 
 	"nightgrid/internal/account"
 	"nightgrid/internal/api"
+	"nightgrid/internal/job"
 	"nightgrid/internal/link"
 	"nightgrid/scheduler"
 )
@@ -24,7 +25,8 @@ const maxCalls = 4096
 type caller struct {
 	account.Credentials
 	admin, remote bool
-	inside        *insider // nil unless a job calls
+	head          job.HeadID // whose files the caller sees
+	inside        *insider   // nil unless a job calls
 }
 
 func (c caller) owns(j *scheduler.Job) bool { return c.admin || j.Spec.Owner.UID == c.UID }
@@ -72,6 +74,7 @@ func (s *socket) Accept() (net.Conn, error) {
 			if release := s.head.calls.take(who.UID); release != nil {
 				c := newCall(conn, release)
 				c.caller = s.head.settings().callerOf(who)
+				c.caller.head = s.head.self()
 				return c, nil
 			}
 		}
@@ -96,7 +99,7 @@ func (h *Head) startAPI(context.Context) error {
 	}
 	h.closers = append(h.closers, func() error { return os.RemoveAll(filepath.Join(h.dir.path, api.SocketName)) })
 	routes := h.routes()
-	h.insiders = sorted{make(chan net.Conn), h.ctx.Done()}
+	h.api, h.insiders = routes, h.newSorted()
 	h.serveInsiders(routes)
 	h.serveCalls(s, 0, func(w http.ResponseWriter, r *http.Request, c *call) { h.serveAs(c.caller, routes, w, r) })
 	h.serveCalls(h.port.calls, time.Minute, func(w http.ResponseWriter, r *http.Request, c *call) { h.serveRemote(c, routes, w, r) })
@@ -121,7 +124,7 @@ func (h *Head) serveAs(who caller, routes http.Handler, w http.ResponseWriter, r
 	if r.ContentLength != 0 {
 		defer h.bodies.meter(r, who.UID)()
 	}
-	routes.ServeHTTP(w, r)
+	h.lead(who, routes, w, r)
 }
 
 var errTooMany = &api.Error{Status: http.StatusServiceUnavailable, Message: "you have too many connections to the head; close some"}
@@ -143,7 +146,7 @@ func (h *Head) serveRemote(c *call, routes http.Handler, w http.ResponseWriter, 
 		_ = c.SetDeadline(time.Now().Add(time.Second)) // for the answer, and no slow body
 		w.Header().Set("Connection", "close")
 		w.Header().Set("WWW-Authenticate", "Bearer")
-		handler(func(http.ResponseWriter, *http.Request, caller) error { return err }).ServeHTTP(w, r)
+		fail(w, r, err)
 		return
 	}
 	go func() {

@@ -41,10 +41,12 @@ func origin(now time.Time) time.Time {
 
 // doubtClock says why the clock cannot be trusted, or gives "".
 func (h *Head) doubtClock(state *journal.State, now time.Time) string {
-	switch confirmed := state.Clock.Boot == h.bootID; {
+	switch confirmed, compared := state.Clock.Boot == h.bootID, h.compared.Load(); {
 	case state.Clock.Latest.Sub(now) > clockSlack:
 		return "it is behind the journal, which was written at " + state.Clock.Latest.Format(time.RFC3339)
 	case h.options.Clock.Synchronised(), confirmed && origin(now).Sub(state.Clock.Origin).Abs() < clockSlack:
+		return ""
+	case compared != nil && origin(now).Sub(*compared).Abs() < clockSlack:
 		return ""
 	case confirmed:
 		return "it has been stepped since it was confirmed"
@@ -58,4 +60,21 @@ func (h *Head) confirmClock(context.Context, caller, api.None) (time.Time, error
 		tx.Do(journal.Change{Clock: &journal.Clock{Latest: now, Boot: h.bootID, Origin: origin(now)}})
 		return nil
 	})
+}
+
+// trustedNow is zero if the clock cannot be trusted.
+func (h *Head) trustedNow() (now time.Time) {
+	h.journal.View(func(state *journal.State) {
+		if now = h.options.Clock.Now(); h.doubtClock(state, now) != "" {
+			now = time.Time{}
+		}
+	})
+	return now
+}
+
+// compareClock lets the leader vouch for this clock, as a time server or a person has for its own.
+func (h *Head) compareClock(leaders time.Time) {
+	if now := h.options.Clock.Now(); now.Sub(leaders).Abs() < clockSlack/4 {
+		h.compared.Store(new(origin(now)))
+	}
 }

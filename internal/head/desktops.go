@@ -29,7 +29,14 @@ func (h *Head) serveDesktop(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "this is no report of nightgrid-desktop", http.StatusBadRequest)
 		return
 	}
-	var answer desktop.Answer
+	answer, err := askLeader(h, desktopCall, report)
+	if err != nil && (h.leads() || h.isLone()) {
+		answer = h.hearDesktop(report)
+	}
+	_ = json.NewEncoder(w).Encode(answer) // it asks again
+}
+
+func (h *Head) hearDesktop(report desktop.Report) (answer desktop.Answer) {
 	var machine journal.Machine
 	find := func(state *journal.State) (known bool) {
 		for _, card := range report.Cards {
@@ -63,5 +70,5 @@ func (h *Head) serveDesktop(w http.ResponseWriter, r *http.Request) {
 			}
 		})
 	})
-	_ = json.NewEncoder(w).Encode(answer) // it asks again
+	return answer
 }

@@ -22,7 +22,7 @@ func (h *Head) doctor(ctx context.Context) []api.Finding {
 		surveys.Go(func() { surveyed[i] = h.diagnoseNetwork(ctx, network) })
 	}
 	surveys.Wait()
-	findings := append(slices.Concat(surveyed...), h.fetches.findings()...)
+	findings := slices.Concat(slices.Concat(surveyed...), h.fetches.findings(), h.diagnoseHeads())
 	h.journal.View(func(state *journal.State) {
 		for _, machine := range state.Machines {
 			findings = append(findings, h.diagnoseBoot(machine)...)

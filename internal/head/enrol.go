@@ -25,10 +25,14 @@ const (
 )
 
 func (h *Head) joinToken(context.Context, caller, api.None) (api.Token, error) {
+	return h.singleUseToken(authority.Claim{})
+}
+
+func (h *Head) singleUseToken(claim authority.Claim) (api.Token, error) {
 	expires := time.Now().Add(joinTokenLife).Truncate(time.Second)
-	claim := authority.Claim{Expires: expires.Unix()}
+	claim.Expires = expires.Unix()
 	rand.Read(claim.Nonce[:])
-	token, err := h.authority.Token(claim, h.port.reachableAt()...)
+	token, err := h.authority.Token(claim, h.siteAddresses()...)
 	return api.Token{Token: token, Expires: expires}, err
 }
 
@@ -54,6 +58,9 @@ func (h *Head) enrol(enrolment link.Enrolment) (answer link.Answer, err error) {
 		return answer, refuse(fmt.Errorf("the agent speaks version %d and the head %d; install the same release on both", enrolment.Version, link.Version))
 	}
 	claim, err := h.authority.Check(enrolment.Token, time.Now())
+	if claim.Member {
+		err = errors.New("that token joins a head; get one with `nightgrid node token`")
+	}
 	if answer.Name = claim.Machine; err == nil && claim.Machine == "" {
 		answer.Name, err = parseNodeName(string(enrolment.Name))
 	}
@@ -79,7 +86,10 @@ func (h *Head) enrol(enrolment link.Enrolment) (answer link.Answer, err error) {
 		if err := h.spend(tx, claim, machine); err != nil {
 			return refuse(err)
 		}
-		machine.Name, machine.Key, machine.Relayed = answer.Name, key, h.boot.record(machine.MAC).client.Relayed
+		machine.Name, machine.Key = answer.Name, key
+		if boot := h.boot.record(machine.MAC); !boot.called.IsZero() { // or else another head has booted it
+			machine.Relayed = boot.client.Relayed
+		}
 		if machine.TPM != signer && !isPinned(machine) {
 			machine.TPM = signer
 			tx.After(func() { h.nodeLogs.add(logKey{mac: machine.MAC}, stageEnrolled, "its TPM is pinned") })

@@ -73,6 +73,9 @@ func (u *upkeep) pollFeeds() (changed bool) {
 			f.good, err = u.read(r, f.text)
 			f.failure, f.covers, changed = cmp.Or(f.failure, err), u.covers, true
 		}
+		if changed = u.shareCalendar(r, f) || changed; !u.readsCalendar(r) {
+			continue
+		}
 		if news, arrived := u.poll(r, f); arrived {
 			f.failure, f.due, changed = u.take(r, f, news), time.Now().Add(r.Refresh), true
 			if f.failure != nil {
@@ -135,12 +138,16 @@ func (u *upkeep) take(r *config.Room, f *feed, news fetched) error {
 		return fmt.Errorf("it now starts on %s, and is put off until the lessons before that are over; if those are cancelled, export it with the past weeks",
 			result.First.In(r.Zone).Format(time.DateOnly))
 	}
-	f.text, f.good, f.covers = news.text, result, u.covers
+	u.keep(f, news.text, result)
+	return nil
+}
+
+func (u *upkeep) keep(f *feed, text string, good calendar.Result) {
+	f.text, f.good, f.covers = text, good, u.covers
 	if err := errors.Join(os.MkdirAll(filepath.Dir(f.copy), 0o700), renameio.WriteFile(f.copy, []byte(f.text), 0o600)); err != nil {
 		// After a restart, an older copy would lack the new lessons.
 		u.warn("keep a copy of the calendar", errors.Join(err, os.RemoveAll(f.copy)))
 	}
-	return nil
 }
 
 func (f *feed) findings(r *config.Room, now time.Time) (findings []api.Finding) {

@@ -28,7 +28,8 @@ func (p *peer) join(room job.RoomName, hello link.Hello) {
 	if hello.LendingPort == 0 {
 		return
 	}
-	member := &swarm.Member{Room: room, Address: netip.AddrPortFrom(p.address, hello.LendingPort).String(), Key: p.key, Secret: hello.Secret}
+	// Two gateways' rooms may have the same addresses.
+	member := &swarm.Member{Room: room + " " + job.RoomName(p.gateway), Address: netip.AddrPortFrom(p.address, hello.LendingPort).String(), Key: p.key, Secret: hello.Secret}
 	p.member.Store(member)
 	context.AfterFunc(p.ctx, func() { member.Gone.Store(true) })
 }
@@ -114,7 +115,7 @@ func (h *Head) sharesFor(spec *job.Spec) (shares []link.Share) {
 }
 
 // hasChangedFiles is true of an attempt that could not simply begin again. What
-// it does on a file server is not known.
+// it does on a file server or another head is not known.
 func (h *Head) hasChangedFiles(spec *job.Spec, attempt job.Attempt) bool {
-	return len(h.sharesFor(spec)) > 0 || h.files.Changed(spec.Owner.UID, attempt)
+	return len(h.sharesFor(spec)) > 0 || spec.Head != h.self() || h.files.Changed(spec.Owner.UID, attempt)
 }

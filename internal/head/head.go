@@ -12,6 +12,7 @@ import (
 	"io"
 	"log/slog"
 	"math"
+	"net/http"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -26,9 +27,9 @@ import (
 	"nightgrid/internal/account"
 	"nightgrid/internal/authority"
 	"nightgrid/internal/config"
-	"nightgrid/internal/files/export"
 	"nightgrid/internal/job"
 	"nightgrid/internal/journal"
+	"nightgrid/internal/mirror"
 	"nightgrid/internal/quantity"
 	"nightgrid/internal/saves"
 	"nightgrid/internal/spool"
@@ -48,7 +49,10 @@ type Options struct {
 	Enrol time.Duration
 	// ArchiveAfter is how long a finished job stays in memory; zero: the default.
 	ArchiveAfter time.Duration
-	Log          io.Writer
+	Join         Joining
+	// JobClock is the time of day that the journal goes by; default: the system's.
+	JobClock func() time.Time
+	Log      io.Writer
 }
 
 // Head is a running head.
@@ -58,6 +62,7 @@ type Head struct {
 	// listen and networks are fixed at the start; the rest of the config is current.
 	listen   netip.AddrPort
 	networks []*bootserver.Network
+	floating netip.Addr
 	current  atomic.Pointer[settings]
 	upkeep   upkeep
 	bootID   string
@@ -69,30 +74,37 @@ type Head struct {
 	authority *authority.Authority
 	spool     *spool.Store
 	saves     *saves.Store
-	files     *export.Pool
+	files     fileService
 	images    *store.Store
 	tracker   *swarm.Tracker
 	accounts  account.Directory
 	metrics   *metrics
 
-	calls      tally[uint32]
-	insiders   sorted
-	bodies     bodyBudgets
-	roster     *roster
-	nodeLogs   nodeLogs
-	streams    openStreams
-	watchers   watchers
-	meetings   meetings
-	endings    endings
-	attached   attachments
-	power      power
-	survey     survey
-	saveOrders map[job.Attempt]saveOrder
-	// unsavedOverrides hold until the journal has them.
-	unsavedOverrides sync.Map
+	calls            tally[uint32]
+	insiders         sorted
+	bodies           bodyBudgets
+	roster           *roster
+	nodeLogs         nodeLogs
+	streams          openStreams
+	watchers         watchers
+	meetings         meetings
+	endings          endings
+	attached         attachments
+	power            power
+	survey           survey
+	saveOrders       map[job.Attempt]saveOrder
+	unsavedOverrides unsavedOverrides
 	fetches          fetches
 	boot             *bootPolicy
 	port             *port
+	api              http.Handler
+
+	council      council
+	copies       copies
+	promoting    atomic.Bool
+	floatTrouble atomic.Pointer[string]
+	// compared is the clock's origin as of when it last agreed with a leader's that was trusted.
+	compared atomic.Pointer[time.Time]
 
 	ctx     context.Context //nolint:containedctx // the head's own lifetime
 	stop    context.CancelFunc
@@ -100,21 +112,44 @@ type Head struct {
 	closers []func() error
 }
 
+// Run serves until ctx ends, or the head must stop.
+func Run(ctx context.Context, options Options) error {
+	for {
+		h, err := Start(ctx, options)
+		if err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return h.Close()
+		case why := <-h.council.halted:
+			if err := h.Close(); !errors.Is(why, errPromoted) {
+				return errors.Join(why, err)
+			}
+		}
+	}
+}
+
 // Start returns once the head serves. ctx bounds only the start.
 func Start(ctx context.Context, options Options) (*Head, error) {
 	options.ArchiveAfter = cmp.Or(options.ArchiveAfter, archiveAfter)
 	options.Clock = cmp.Or[Clock](options.Clock, systemClock{})
+	if options.JobClock == nil {
+		options.JobClock = time.Now
+	}
 	h := &Head{options: options, bootID: string(bootID()), log: slog.New(slog.NewTextHandler(options.Log, nil)), roster: newRoster(), tracker: swarm.NewTracker()}
 	h.ctx, h.stop = context.WithCancel(context.WithoutCancel(ctx))
 	h.calls.each, h.calls.all = maxCalls, math.MaxInt
-	h.metrics = newMetrics(h)
+	h.metrics, h.council.halted = newMetrics(h), make(chan error, 1)
 	// What the user may have got wrong comes first, and what is slow last.
-	for _, step := range []func(context.Context) error{h.checkSite, h.openState, h.openPort, h.startBoot, h.startAPI} {
+	for _, step := range []func(context.Context) error{h.checkSite, h.openIdentity, h.openState, h.openPort, h.startBoot, h.startTerms, h.startAPI} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, h.Close())
 		}
 	}
+	h.serveBoot()
 	h.servePort()
+	h.startCouncil()
 	h.every(time.Second, h.tick)
 	h.every(time.Second, h.reconcile)
 	h.every(time.Second, h.upkeep.tick)
@@ -165,44 +200,57 @@ func (h *Head) checkSite(context.Context) error {
 	return nil
 }
 
-func (h *Head) openState(ctx context.Context) error {
-	dir, err := claimStateDir(h.options.State)
-	if err != nil {
+func (h *Head) openIdentity(ctx context.Context) (err error) {
+	if h.dir, err = claimStateDir(h.options.State); err != nil {
 		return err
 	}
-	h.closers = append(h.closers, dir.release)
-	h.upkeep.Head, h.dir = h, dir
-	h.warn("empty the scratch directory", errors.Join(os.RemoveAll(dir.private(scratchDir)), os.Mkdir(dir.private(scratchDir), 0o700)))
+	h.closers, h.upkeep.Head = append(h.closers, h.dir.release), h
+	h.warn("empty the scratch directory", errors.Join(os.RemoveAll(h.dir.private(scratchDir)), os.Mkdir(h.dir.private(scratchDir), 0o700)))
+	if err = h.dir.finishPromotion(); err == nil {
+		err = h.readMembership()
+	}
+	if err == nil {
+		err = h.join(ctx)
+	}
+	if err == nil {
+		h.authority, err = authority.Open(h.dir.private(keyName))
+	}
+	if err == nil {
+		h.council.network.Certificate, err = h.authority.Member()
+	}
+	return err
+}
+
+func (h *Head) openState(ctx context.Context) (err error) {
+	dir := h.dir
+	if err := h.openJournal(); err != nil {
+		return err
+	}
 	if err := h.upkeep.start(ctx); err != nil {
 		return err
 	}
-	if h.authority, err = authority.Open(dir.private("key")); err != nil {
+	h.floating = h.settings().Floating
+	if h.images, err = store.Open(dir.private(imagesDir), func() quantity.Bytes { return h.settings().ImageQuota }); err != nil {
 		return err
 	}
-	if h.files, err = export.NewPool(dir.private("files")); err != nil {
-		return err
-	}
-	h.closers = append(h.closers, func() error { h.files.Close(); return nil })
-	if h.images, err = store.Open(dir.private("images"), func() quantity.Bytes { return h.settings().ImageQuota }); err != nil {
-		return err
-	}
-	h.spool = spool.New(dir.private("spool"), func() spool.Limits { return h.settings().Logs })
-	h.saves = saves.Open(dir.private("saves"), func() quantity.Bytes { return h.settings().SaveQuota })
-	if h.journal, err = journal.Open(dir.private("journal"), h.settle, h.options.Log); err != nil {
-		return err
-	}
-	h.closers = append(h.closers, h.journal.Close)
-	if h.history, err = journal.OpenHistory(dir.private("journal")); err != nil {
+	h.spool = spool.New(dir.private(mirror.Appended), func() spool.Limits { return h.settings().Logs })
+	h.saves = saves.Open(dir.private(savesDir), func() quantity.Bytes { return h.settings().SaveQuota })
+	return errors.Join(h.unsavedOverrides.open(dir), h.openFileService(), h.openCopies())
+}
+
+func (h *Head) openJournal() (err error) {
+	if h.history, err = journal.OpenHistory(h.dir.private("journal")); err != nil {
 		return err
 	}
 	h.closers = append(h.closers, h.history.Close)
-	if err := h.resume(dir.lostPower()); err != nil {
-		return err
+	options := journal.Options{Self: h.self(), Network: h.openNetwork(), Settle: h.settle, End: h.endTerm, Now: h.options.JobClock}
+	if h.is(journal.Head) {
+		options.Begin, options.History = h.beginTerm, h.history
 	}
-	for _, id := range h.saves.Jobs() {
-		h.tidySaves(job.Ref{Job: id})
+	if h.journal, err = journal.Open(h.dir.private("journal"), options); err == nil {
+		h.closers = append(h.closers, h.journal.Close)
 	}
-	return dir.markRunning()
+	return err
 }
 
 // AgentsDir finds the agent's programs: beside this one, or where `make install` puts them.

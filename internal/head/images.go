@@ -99,6 +99,7 @@ func (h *Head) removeImage(who caller, name job.Image) error {
 	case found[0].UID != who.UID && !who.admin:
 		return &api.Error{Status: http.StatusForbidden, Message: fmt.Sprintf("the image %s belongs to %s; only they and administrators may remove it", found[0].Name, found[0].User)}
 	}
+	defer func() { h.copies.Push(imagesDir)() }()
 	defer h.collectImages()
 	return h.images.Remove(found[0].UID, found[0].Name)
 }
@@ -144,10 +145,20 @@ func (h *Head) commitUpload(r *http.Request, who caller) ([]api.Image, error) {
 	if err != nil {
 		return nil, badRequest(err)
 	}
+	h.copies.Push(imagesDir)()
 	return slices.DeleteFunc(h.listImages(who), func(image api.Image) bool { return image.Name != name || image.Retired }), nil
 }
 
 func (h *Head) collectImages() {
+	if !h.leads() {
+		return
+	}
+	before := h.images.Builds()
+	defer func() {
+		if !slices.Equal(before, h.images.Builds()) {
+			h.copies.Push(imagesDir)
+		}
+	}()
 	h.warn("collect unused chunks", h.images.Collect(time.Now(), func() (map[job.Digest]store.Need, error) {
 		needs := map[job.Digest]store.Need{}
 		// As a decision, so that it sees the submissions that are not yet on disk.

@@ -59,7 +59,7 @@ func (h *Head) newLogin(ctx context.Context, who caller, asked api.NewLogin) (lo
 	if err != nil {
 		return login, err
 	}
-	login = journal.Login{User: cmp.Or(asked.User, owner.Name), Name: asked.Name, Made: time.Now().Truncate(time.Second)}
+	login = journal.Login{User: cmp.Or(asked.User, owner.Name), Name: asked.Name, Head: who.head, Made: time.Now().Truncate(time.Second)}
 	login.Expires = time.Now().Round(0).Add(cmp.Or(time.Duration(asked.Seconds*float64(time.Second)), loginLife))
 	// The admin group runs the grid, and may not become other users.
 	if login.User != owner.Name && who.UID != 0 {
@@ -78,7 +78,7 @@ func (h *Head) addLogin(ctx context.Context, who caller, asked api.NewLogin) (ap
 		return api.Login{}, err
 	}
 	// With no signature, it can never pass for a node's token.
-	token := link.Token{Addresses: h.port.reachableAt(), Head: h.authority.Fingerprint(), Claim: []byte(rand.Text())}
+	token := link.Token{Addresses: h.siteAddresses(), Head: h.authority.Fingerprint(), Claim: []byte(rand.Text())}
 	login.ID = sha256.Sum256(token.Claim)
 	described := describeLogin(login)
 	described.Pin = "sha256//" + base64.StdEncoding.EncodeToString(token.Head[:])
@@ -153,7 +153,7 @@ func (h *Head) authenticate(ctx context.Context, header string) (who caller, err
 		err = errNoLogin
 	}
 	who = h.settings().callerOf(account)
-	who.remote = true
+	who.remote, who.head = true, login.Head
 	return who, err
 }
 

@@ -70,7 +70,7 @@ func (m *metrics) Describe(descriptions chan<- *prometheus.Desc) {
 }
 
 func (m *metrics) Collect(out chan<- prometheus.Metric) {
-	nodes := map[api.NodeState]int{api.Seen: 0, api.Booting: 0, api.Ready: 0, api.Busy: 0, api.Drained: 0, api.Desktop: 0, api.Lost: 0, api.Off: 0}
+	nodes := map[api.NodeState]int{api.Seen: 0, api.Booting: 0, api.Ready: 0, api.Busy: 0, api.Drained: 0, api.Desktop: 0, api.Waiting: 0, api.Lost: 0, api.Off: 0}
 	cpus := map[string]int{"used": 0, "free": 0}
 	for _, node := range m.head.listNodes() {
 		if nodes[node.State]++; node.State == api.Ready || node.State == api.Busy {

@@ -48,7 +48,7 @@ func (h *Head) serveName(ctx context.Context, stream net.Conn) {
 	}
 	name := job.NodeName(strings.ToLower(strings.TrimSuffix(question.Name.String(), ".")))
 	address := h.roster.presence(name).address
-	h.journal.View(func(state *journal.State) { address = cmp.Or(address, state.Leases[state.Machines[name].MAC]) })
+	h.journal.View(func(state *journal.State) { address = cmp.Or(address, state.Leases[state.Machines[name].MAC].Address) })
 	switch {
 	case !address.IsValid():
 		if answer := forward(ctx, packet); answer != nil {

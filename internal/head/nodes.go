@@ -73,7 +73,7 @@ func (k kinds) describeNode(machine journal.Machine) api.Node {
 	if machine.Faulty {
 		node.Note = whyFaulty + "; mend it, then run `nightgrid node resume`"
 	}
-	if address := cmp.Or(present.address, state.Leases[machine.MAC]); address.IsValid() {
+	if address := cmp.Or(present.address, state.Leases[machine.MAC].Address); address.IsValid() {
 		node.Address = address.String()
 	}
 	switch {
@@ -89,6 +89,8 @@ func (k kinds) describeNode(machine journal.Machine) api.Node {
 		node.State = api.Busy
 	case present.live():
 		node.State = api.Ready
+	case present.waits() && !k.leads():
+		node.State, node.Note = api.Waiting, "no head leads"
 	case report.fresh() && report.time.After(present.heard):
 		node.State, node.Note = api.Desktop, report.occupied
 	case k.walkedIn(machine):

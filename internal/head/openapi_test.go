@@ -80,6 +80,10 @@ func operations() map[string]operation {
 		"DELETE /v1/logins/{name}":         gives[api.None]("Revoke a token", "user"),
 		"GET /v1/caller":                   gives[api.Caller]("Say who is calling"),
 		"GET /v1/backup":                   gives[raw]("Stream a backup, which is whole unless the trailer Failure is set (root)"),
+		"GET /v1/heads":                    gives[[]api.Head]("List the heads, witnesses and gateways"),
+		"POST /v1/heads/tokens":            takes[api.None, api.Token]("Make a token with which one of those joins (root)"),
+		"DELETE /v1/heads/{name}":          gives[api.None]("Remove one (root)"),
+		"POST /v1/heads/promotion":         takes[api.None, api.Promoted]("Make a head that has no majority the only one (root)"),
 	}
 }
 

@@ -3,8 +3,6 @@ package head
 import (
 	"bufio"
 	"context"
-	"crypto/sha256"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -36,6 +34,7 @@ type peer struct {
 	key     link.Fingerprint
 	address netip.Addr
 	local   netip.Addr
+	gateway job.HeadID
 	ctx     context.Context //nolint:containedctx // the connection's lifetime
 	close   context.CancelFunc
 	member  atomic.Pointer[swarm.Member]
@@ -88,12 +87,8 @@ func (p *peer) deliver(control net.Conn) {
 }
 
 // serveNode runs a node's connection to its end.
-func (h *Head) serveNode(conn *tls.Conn) {
-	certificate := conn.ConnectionState().PeerCertificates[0]
-	p := &peer{
-		name: job.NodeName(certificate.Subject.CommonName), key: sha256.Sum256(certificate.RawSubjectPublicKeyInfo),
-		address: addressOf(conn.RemoteAddr()).Addr(), local: addressOf(conn.LocalAddr()).Addr(), wake: make(chan struct{}, 1),
-	}
+func (h *Head) serveNode(conn net.Conn, end nodeEnd) {
+	p := &peer{name: end.Name, key: end.Key, address: end.Address, gateway: end.Gateway, local: addressOf(conn.LocalAddr()).Addr(), wake: make(chan struct{}, 1)}
 	p.ctx, p.close = context.WithCancel(h.ctx)
 	defer p.close()
 	session, err := yamux.Server(conn, link.Multiplexing())
@@ -101,7 +96,7 @@ func (h *Head) serveNode(conn *tls.Conn) {
 		return
 	}
 	context.AfterFunc(p.ctx, func() {
-		conn.NetConn().Close()
+		_ = conn.SetDeadline(time.Unix(1, 0))
 		session.Close()
 	})
 	silent := time.AfterFunc(link.Patience, p.close)
@@ -140,6 +135,9 @@ func (h *Head) serveControl(p *peer, control net.Conn) {
 			return err
 		})
 	}
+	if err == nil && !h.journal.Vouched() {
+		err = journal.ErrNotLeading
+	}
 	if err == nil {
 		err = errors.Join(control.SetReadDeadline(time.Time{}), wire.Send(control, h.describeSite(p, welcome), nil))
 	}
@@ -171,8 +169,8 @@ func (h *Head) admitNode(tx *journal.Tx, p *peer, hello link.Hello) (stale []job
 			hello.Hardware.Flops = tx.Machines[p.name].Hardware.Flops
 		}
 	}
-	if machine := tx.Machines[p.name]; !reflect.DeepEqual(machine.Hardware, hello.Hardware) {
-		machine.Hardware = hello.Hardware
+	if machine := tx.Machines[p.name]; !reflect.DeepEqual(machine.Hardware, hello.Hardware) || machine.Gateway != p.gateway {
+		machine.Hardware, machine.Gateway = hello.Hardware, p.gateway
 		tx.Do(journal.Change{Put: &machine})
 	}
 	held := map[job.Attempt]bool{}
@@ -222,7 +220,7 @@ func (h *Head) hear(p *peer, messages *bufio.Reader, log logKey) {
 		for _, line := range message.Log {
 			h.nodeLogs.add(log, stageAgent, line)
 		}
-		if message.Beat != 0 {
+		if message.Beat != 0 && h.journal.Vouched() {
 			p.send(link.FromHead{Beat: message.Beat, Orders: h.ordersFor(p.name)})
 		}
 		if message.Leaving != nil {
@@ -235,8 +233,18 @@ func (h *Head) hear(p *peer, messages *bufio.Reader, log logKey) {
 	}
 }
 
-func (h *Head) ordersFor(name job.NodeName) (orders link.Orders) {
-	h.journal.View(func(state *journal.State) { orders = h.planner(state).orders(state.Machines[name]) })
+func (h *Head) ordersFor(name job.NodeName) link.Orders {
+	return h.ordersNear(name, h.roster.presence(name).address)
+}
+
+// ordersNear names the heads by the addresses most like a node's own.
+func (h *Head) ordersNear(name job.NodeName, near netip.Addr) (orders link.Orders) {
+	h.journal.View(func(state *journal.State) {
+		orders = h.planner(state).orders(state.Machines[name])
+		if orders.Heads = headsFor(state, state.Machines[name], near); orders.Heads != nil {
+			orders.Term = h.journal.Leads()
+		}
+	})
 	return orders
 }
 

@@ -32,6 +32,7 @@ type planner struct {
 	journalNow time.Time // the same moment by the clock that jobs go by
 	clockDoubt string
 	plans      map[planKey]room.Plan
+	away       []job.HeadID // nil until headsAway
 }
 
 type planKey struct {
@@ -42,7 +43,7 @@ type planKey struct {
 }
 
 func (h *Head) planner(state *journal.State) *planner {
-	p := &planner{Head: h, settings: h.settings(), state: state, now: h.options.Clock.Now(), journalNow: time.Now().Round(0), plans: map[planKey]room.Plan{}}
+	p := &planner{Head: h, settings: h.settings(), state: state, now: h.options.Clock.Now(), journalNow: h.options.JobClock().Round(0), plans: map[planKey]room.Plan{}}
 	if len(p.schedules) > 0 {
 		p.clockDoubt = h.doubtClock(state, p.now)
 	}
@@ -71,9 +72,13 @@ func (p *planner) settingsOf(machine journal.Machine) *config.Room {
 func (p *planner) planOf(machine journal.Machine) room.Plan { return p.plan(p.keyOf(machine)) }
 
 func (p *planner) keyOf(machine journal.Machine) planKey {
+	lease := p.state.Leases[machine.MAC]
 	// A machine that has not had an address from us may be anywhere.
 	ours := !slices.ContainsFunc(p.networks, (*bootserver.Network).IsProxy) ||
-		slices.ContainsFunc(p.networks, func(n *bootserver.Network) bool { return n.CanGive(p.state.Leases[machine.MAC]) })
+		slices.ContainsFunc(p.networks, func(n *bootserver.Network) bool { return n.CanGive(lease.Address) })
+	if machine.Gateway != "" {
+		ours = lease.Gateway == machine.Gateway
+	}
 	return planKey{room: p.roomOf(machine), ours: ours, joined: !isBooted(machine)}
 }
 
@@ -88,16 +93,34 @@ func (p *planner) plan(key planKey) room.Plan {
 	switch settings, _ := p.Room(key.room); {
 	case settings.AlwaysFree, key.joined, len(p.Rooms) == 0 && key.ours:
 		situation.Open = &room.Span{}
-	case len(p.Rooms) == 0 && p.boot != nil:
+	case len(p.Rooms) == 0 && len(p.networks) > 0:
 		situation.Open = &room.Span{End: p.now.Add(time.Until(p.boot.enrolUntil))}
 	}
-	p.plans[key] = room.Decide(situation)
-	return p.plans[key]
+	plan := room.Decide(situation)
+	if plan.Mode == room.Grid && situation.Schedule != nil && (plan.Why != room.ByHand || !situation.Override.Forced) {
+		for id, r := range p.council.hearsay.all() {
+			if r.present() && slices.Contains(r.Needed, key.room) {
+				plan = room.Plan{Mode: room.Desktop, Why: "it has lessons by the clock or the timetable of the head " + p.state.Members[id].Name}
+			}
+		}
+	}
+	p.plans[key] = plan
+	return plan
+}
+
+// neededRooms have a lesson now.
+func (p *planner) neededRooms() (names []job.RoomName) {
+	for name, schedule := range p.schedules {
+		if room.Decide(room.Situation{Now: p.now, ClockTrusted: true, Schedule: schedule}).Lesson {
+			names = append(names, name)
+		}
+	}
+	return names
 }
 
 func (p *planner) override(name job.RoomName) room.Override {
-	if unsaved, found := p.unsavedOverrides.Load(name); found {
-		return unsaved.(room.Override) //nolint:forcetypeassert // setRoom stores no other
+	if unsaved, found := p.unsavedOverrides.get(name); found && !unsaved.Since.Before(p.state.Rooms[name].Override.Since) {
+		return unsaved
 	}
 	return p.state.Rooms[name].Override
 }

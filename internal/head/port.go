@@ -19,7 +19,9 @@ import (
 	"nightgrid/bootserver"
 	"nightgrid/internal/api"
 	"nightgrid/internal/desktop"
+	"nightgrid/internal/journal"
 	"nightgrid/internal/link"
+	"nightgrid/internal/members"
 )
 
 // These bound the connections that have shown no certificate and no token, and so their memory.
@@ -34,27 +36,55 @@ type port struct {
 	strangers    tally[netip.Addr]
 }
 
-func (h *Head) openPort(context.Context) error {
-	p := &port{plain: sorted{make(chan net.Conn), h.ctx.Done()}, calls: sorted{make(chan net.Conn), h.ctx.Done()}}
+func (h *Head) openPort(ctx context.Context) error {
+	p := &port{plain: h.newSorted(), calls: h.newSorted()}
 	p.strangers.each, p.strangers.all = maxStrangersOfOne, maxStrangers
 	h.port = p
 	context.AfterFunc(h.ctx, func() { p.Close() })
 	h.closers = append(h.closers, p.Close)
-	if err := p.listen(h.listen); err != nil || h.listen.Addr().IsUnspecified() {
+	defer h.council.opened.Store(true)
+	if err := p.listen(ctx, h.listen, false); err != nil || h.listen.Addr().IsUnspecified() {
 		return err
 	}
+	var more []netip.Addr
 	for _, network := range h.networks {
-		if address := netip.AddrPortFrom(network.Address, p.number()); !slices.Contains(p.addresses, address) {
-			if err := p.listen(address); err != nil {
+		more = append(more, network.Address)
+	}
+	if !h.council.Via.IsLoopback() {
+		more = append(more, h.council.Via)
+	}
+	if h.is(journal.Head) {
+		more = append(more, h.floating)
+	}
+	for _, own := range more {
+		if address := netip.AddrPortFrom(own, p.number()); own.IsValid() && !slices.Contains(p.addresses, address) {
+			if err := p.listen(ctx, address, own == h.floating || own == h.council.Via); err != nil {
 				return err
+			}
+		}
+	}
+	// The first head stays where the others know it, also when it is started without --listen.
+	if self, _ := h.member(h.self()); h.listen.Addr().IsLoopback() && len(h.networks) == 0 && !h.council.Via.IsValid() {
+		for _, known := range self.Addresses {
+			if address, _ := netip.ParseAddrPort(known); !slices.Contains(p.addresses, address) {
+				h.warn("listen where the other heads call", p.listen(ctx, address, false))
 			}
 		}
 	}
 	return nil
 }
 
-func (p *port) listen(address netip.AddrPort) error {
-	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(address))
+// listen takes an address that the machine does not have now only if it may come later.
+func (p *port) listen(ctx context.Context, address netip.AddrPort, later bool) error {
+	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
+		return raw.Control(func(fd uintptr) {
+			if later {
+				_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_FREEBIND, 1) // or else binding fails
+			}
+		})
+	}}
+	opened, err := config.Listen(ctx, "tcp", address.String())
+	listener, _ := opened.(*net.TCPListener)
 	switch {
 	case errors.Is(err, unix.EADDRINUSE):
 		return fmt.Errorf("TCP port %d is in use on %v; stop the program that `ss -tlpn 'sport = :%[1]d'` names, or choose another port with --listen", address.Port(), address.Addr())
@@ -110,6 +140,8 @@ type sorted struct {
 	done  <-chan struct{}
 }
 
+func (h *Head) newSorted() sorted { return sorted{make(chan net.Conn), h.ctx.Done()} }
+
 func (s sorted) hand(conn net.Conn) {
 	select {
 	case s.conns <- conn:
@@ -146,7 +178,7 @@ func (h *Head) servePort() {
 	routes.Handle("GET /metrics", h.metrics.handler())
 	routes.HandleFunc("POST "+desktop.Path, h.serveDesktop)
 	route := func(w http.ResponseWriter, r *http.Request) {
-		if h.boot != nil && bootserver.Serves(r.URL.Path) {
+		if h.boot.server != nil && bootserver.Serves(r.URL.Path) {
 			h.boot.server.ServeHTTP(w, r)
 		} else {
 			routes.ServeHTTP(w, r)
@@ -157,7 +189,14 @@ func (h *Head) servePort() {
 		ReadTimeout: link.Patience, IdleTimeout: time.Minute, MaxHeaderBytes: 16 << 10,
 	})
 	secure := h.authority.TLS()
-	secure.NextProtos = append(secure.NextProtos, api.Protocol)
+	secure.NextProtos = append(secure.NextProtos, api.Protocol, link.WatchProtocol, members.Protocol)
+	// A node goes on to the next head at once.
+	secure.GetConfigForClient = func(hello *tls.ClientHelloInfo) (_ *tls.Config, err error) {
+		if slices.Contains(hello.SupportedProtos, link.Protocol) && !h.leads() && (!h.is(journal.Gateway) || !h.reign().led) {
+			err = journal.ErrNotLeading
+		}
+		return nil, err
+	}
 	for _, listener := range h.port.listeners {
 		h.tasks.Go(func() {
 			for h.ctx.Err() == nil {
@@ -196,18 +235,29 @@ func (h *Head) sort(conn *net.TCPConn, secure *tls.Config, release func()) {
 	}
 	secured := tls.Server(conn, secure)
 	err := secured.HandshakeContext(h.ctx)
-	switch state := secured.ConnectionState(); {
+	end := endOf(secured)
+	switch protocol := secured.ConnectionState().NegotiatedProtocol; {
 	case err != nil:
-	case state.NegotiatedProtocol != link.Protocol:
+	case protocol == members.Protocol:
+		if h.serveMember(secured, end.Key == h.authority.Fingerprint(), release) {
+			return
+		}
+	case protocol == link.WatchProtocol:
+		h.serveWatch(secured, end, release)
+	case protocol != link.Protocol:
 		_ = conn.SetDeadline(time.Time{})
 		h.port.calls.hand(newCall(secured, release))
 		return
-	case len(state.PeerCertificates) == 0:
-		h.serveEnrolment(secured)
 	default:
-		release()
-		_ = conn.SetDeadline(time.Time{})
-		h.serveNode(secured)
+		if end.Name != "" {
+			release()
+			_ = conn.SetDeadline(time.Time{})
+		}
+		if h.is(journal.Gateway) {
+			h.carry(secured, end)
+		} else {
+			h.serveLink(secured, end)
+		}
 	}
 	release()
 	conn.Close()

@@ -97,6 +97,10 @@ type pass struct {
 
 // reconcile reads the journal and never writes it, so it works on a full disk.
 func (h *Head) reconcile() {
+	leads := h.leads()
+	if !leads && !h.isLone() {
+		return
+	}
 	h.journal.View(func(state *journal.State) {
 		p := &pass{planner: h.planner(state), sent: map[job.RoomName]int{}}
 		p.machines = slices.SortedFunc(maps.Values(state.Machines), func(a, b journal.Machine) int { return cmp.Compare(a.Name, b.Name) })
@@ -107,11 +111,13 @@ func (h *Head) reconcile() {
 		p.restorePlugs()
 		h.power.lastWords = map[job.NodeName][]mac.Address{}
 		for _, machine := range p.machines {
-			if isBooted(machine) {
+			if isBooted(machine) && (leads || machine.Gateway == h.scope()) {
 				p.move(machine, h.power.of(machine.Name))
 			}
 		}
-		p.wakeForQueue()
+		if leads {
+			p.wakeForQueue()
+		}
 	})
 }
 
@@ -139,7 +145,9 @@ func (p *pass) move(machine journal.Machine, s *powerState) {
 		p.dismissIfIdle(machine, s, settings)
 		return
 	}
-	s.idleSince = time.Time{}
+	if s.idleSince = (time.Time{}); present.waits() {
+		return
+	}
 	if waker := p.wakers[settings.Name]; waker != "" {
 		p.power.lastWords[waker] = append(p.power.lastWords[waker], machine.MAC)
 	}
@@ -228,12 +236,18 @@ func (p *pass) wake(machine journal.Machine, s *powerState) {
 	p.sendWake(machine, p.wakers[name])
 }
 
-func (h *Head) sendWake(machine journal.Machine, waker job.NodeName) {
-	h.nodeLogs.add(logKey{mac: machine.MAC}, stageWake, "a magic packet was sent")
-	h.roster.send(waker, link.FromHead{Wake: []mac.Address{machine.MAC}})
+func (p *planner) sendWake(machine journal.Machine, waker job.NodeName) {
+	p.nodeLogs.add(logKey{mac: machine.MAC}, stageWake, "a magic packet was sent")
+	p.roster.send(waker, link.FromHead{Wake: []mac.Address{machine.MAC}})
+	if p.wakeThroughGateway(machine); !machine.Relayed && machine.Gateway == p.scope() {
+		p.broadcastWake(machine.MAC)
+	}
+}
+
+func (h *Head) broadcastWake(card mac.Address) {
 	for _, network := range h.networks {
-		if !network.Relayed() && !machine.Relayed {
-			h.warn("send a magic packet", wake.Send(h.ctx, network.Interface, machine.MAC))
+		if !network.Relayed() {
+			h.warn("send a magic packet", wake.Send(h.ctx, network.Interface, card))
 		}
 	}
 }

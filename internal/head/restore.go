@@ -49,11 +49,13 @@ func Restore(state string, from *backup.Reader, ready func() error) (restored Re
 		return restored, err
 	}
 	defer export.Close()
-	// The ids given out since are unknown. This is a full queue, and a thousand for each second.
-	skipped := job.ID(maxQueued + age.Milliseconds())
+	skipped := idsToSkip(age)
 	err = journal.Import(filepath.Join(staged, "journal"), export, skipped, func(tx *journal.Tx) {
 		restored.NextID = tx.Queue.LastID() + skipped + 1
 		restored.Held = beginEpoch(tx, "the head was restored from a backup of "+from.Made.Local().Format(time.DateTime))
+		for name := range tx.Documents {
+			tx.Do(journal.Change{Document: &journal.Document{Name: name}}) // the backup has the config and the calendars as files
+		}
 	})
 	if err = errors.Join(err, os.Remove(export.Name()), unix.Syncfs(int(dir.lock.Fd()))); err == nil {
 		err = ready()
@@ -62,6 +64,11 @@ func Restore(state string, from *backup.Reader, ready func() error) (restored Re
 		restored.Aside, err = dir.replace(staged)
 	}
 	return restored, err
+}
+
+// idsToSkip allows for a full queue, and a thousand jobs in each second of which nothing is known.
+func idsToSkip(unknown time.Duration) job.ID {
+	return job.ID(maxQueued + max(0, unknown.Milliseconds()))
 }
 
 func unpack(from *backup.Reader, dir string) error {
@@ -118,6 +125,21 @@ func beginEpoch(tx *journal.Tx, why string) (held int) {
 		if record.Override.Mode == room.Grid {
 			record.Override = room.Override{}
 			tx.Do(journal.Change{Room: &record})
+		}
+	}
+	for _, epoch := range tx.Epochs {
+		if epoch.Ended.IsZero() {
+			for _, m := range tx.Roll() {
+				epoch.Addresses = append(epoch.Addresses, m.Addresses...)
+			}
+			epoch.Ended = time.Now().Round(0)
+			tx.Do(journal.Change{Epoch: &epoch})
+		}
+	}
+	for _, machine := range tx.Machines {
+		if machine.Gateway != "" {
+			machine.Gateway = ""
+			tx.Do(journal.Change{Put: &machine})
 		}
 	}
 	for id := range tx.Logins {

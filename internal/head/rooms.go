@@ -30,7 +30,7 @@ func (p *planner) members() map[job.RoomName][]journal.Machine {
 		machine := p.state.Machines[name]
 		rooms[p.roomOf(machine)] = append(rooms[p.roomOf(machine)], machine)
 	}
-	if len(p.Rooms) == 0 && rooms[job.DefaultRoom] == nil && (len(rooms) == 0 || p.boot != nil) {
+	if len(p.Rooms) == 0 && rooms[job.DefaultRoom] == nil && (len(rooms) == 0 || len(p.networks) > 0) {
 		rooms[job.DefaultRoom] = nil // where new machines will be
 	}
 	return rooms
@@ -56,7 +56,7 @@ func (p *planner) describeRoom(name job.RoomName, machines []journal.Machine) ap
 		r.Until = time.Time{}
 	}
 	for _, machine := range machines {
-		if p.roster.presence(machine.Name).live() {
+		if present := p.roster.presence(machine.Name); present.live() || present.waits() {
 			r.Running++
 		}
 	}
@@ -126,19 +126,24 @@ func (h *Head) setRoom(text string, change api.RoomChange) (described api.Room, 
 	}
 	givesBack := override.Mode == room.Desktop || override.Mode == room.Off
 	if givesBack {
-		h.unsavedOverrides.Store(name, override) // no disk may stand between a teacher and the room
+		h.unsavedOverrides.put(name, override) // no disk may stand between a teacher and the room
 	}
 	err = h.journal.Update(func(tx *journal.Tx) error {
 		record := tx.Rooms[name]
 		record.Name, record.Override = name, override
 		tx.Do(journal.Change{Room: &record})
-		tx.After(func() { h.unsavedOverrides.Delete(name) })
+		tx.After(func() { h.unsavedOverrides.drop(name) })
 		h.orderSaves(tx) // a small job's fits into the moment that it has
 		return nil
 	})
-	if err != nil && !givesBack {
+	if _, unsaved := h.unsavedOverrides.get(name); errors.Is(err, journal.ErrNotLeading) && h.isLone() && change.Mode == api.Auto && unsaved {
+		h.unsavedOverrides.drop(name)
+	} else if errors.Is(err, journal.ErrNotLeading) && h.isLone() && !givesBack {
+		return described, errNoMajority
+	} else if err != nil && !givesBack {
 		return described, err
 	}
+	h.unsavedOverrides.keep()
 	h.log.Info("a room was set by hand", "room", name, "mode", change.Mode)
 	h.journal.View(func(state *journal.State) {
 		p := h.planner(state)
@@ -194,8 +199,8 @@ func (p *planner) roomFindings(name job.RoomName, machines []journal.Machine) (f
 	if _, configured := p.Room(name); !configured && p.roomPlan(name, machines).Why == room.NoTimetable {
 		add("no-timetable", api.Warning, "it has no timetable, so it stays a desktop", fmt.Sprintf("add a [[room]] to the config, or run `nightgrid room set %s grid --for 2h`", name))
 	}
-	if _, unsaved := p.unsavedOverrides.Load(name); unsaved {
-		add("override-unsaved", api.Problem, "its mode was set by hand, and a restart of the head would forget that", "free some space on the head's disk, and set it again")
+	if _, unsaved := p.unsavedOverrides.get(name); unsaved {
+		add("override-unsaved", api.Problem, "its mode was set by hand, and the journal does not have that yet", "free some space on the head's disk, or start the other heads")
 	}
 	if _, kept := p.chooseWakers(machines)[name]; !kept && p.schedules[name] != nil && p.roomPlan(name, machines).Mode == room.Grid &&
 		slices.ContainsFunc(machines, func(m journal.Machine) bool { return m.Relayed }) {

@@ -31,6 +31,7 @@ type presence struct {
 	heard     time.Time
 	farewell  *link.Farewell // nil if it has said none
 	dismissed bool           // for being idle
+	waiting   bool           // it was last heard aside, while no head led here
 	doubted   bool           // its firmware has called since it was last heard
 	condition link.Condition
 	sleepers  []link.Sleeper
@@ -39,6 +40,33 @@ type presence struct {
 func newRoster() *roster {
 	return &roster{nodes: map[job.NodeName]*presence{}, awake: time.Now(), ticked: time.Now()}
 }
+
+// reset hangs up on every node. Their leases count from now, since another head may have renewed them.
+func (r *roster) reset() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.changes.Add(1)
+	r.awake, r.ticked = time.Now(), time.Now()
+	for name, node := range r.nodes {
+		if node.peer != nil {
+			node.peer.close()
+		}
+		if node.peer = nil; node.farewell == nil {
+			delete(r.nodes, name)
+		}
+	}
+}
+
+// hearAside notes a node that has no link to this head.
+func (r *roster) hearAside(name job.NodeName, address netip.Addr, farewell *link.Farewell) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if node := r.nodes[name]; node == nil || node.peer == nil && (node.farewell == nil || farewell == nil) {
+		r.nodes[name] = &presence{address: address, heard: time.Now(), farewell: farewell, waiting: farewell == nil}
+	}
+}
+
+func (p presence) waits() bool { return p.waiting && time.Since(p.heard) < quietAfter }
 
 // connect makes p its node's one connection.
 func (r *roster) connect(p *peer) {

@@ -90,6 +90,7 @@ func (h *Head) handlers() map[string]handler {
 	}
 	maps.Copy(all, h.imageRoutes())
 	maps.Copy(all, h.loginRoutes())
+	maps.Copy(all, h.memberRoutes())
 	maps.Copy(all, h.runningRoutes())
 	maps.Copy(all, h.stepRoutes())
 	return all
@@ -109,7 +110,7 @@ func (handle handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	refusal, refused := errors.AsType[*api.Error](err)
 	switch {
 	case refused:
-	case errors.Is(err, journal.ErrClosed) || r.Context().Err() != nil:
+	case errors.Is(err, journal.ErrClosed) || errors.Is(err, journal.ErrNotLeading) || r.Context().Err() != nil:
 		refusal = &api.Error{Status: http.StatusServiceUnavailable, Message: err.Error()}
 	default:
 		refusal = &api.Error{Status: http.StatusInternalServerError, Message: err.Error()}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"reflect"
 	"slices"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"nightgrid/internal/config"
 	"nightgrid/internal/files/export"
 	"nightgrid/internal/job"
+	"nightgrid/internal/journal"
 	"nightgrid/internal/room"
 )
 
@@ -37,6 +39,7 @@ type upkeep struct {
 	accepted  settings
 	first     *config.Config // as it was read at the start
 	candidate *config.Config
+	sites     *config.Config // as the journal has it
 	trouble   error
 	covers    room.Span
 	feeds     map[feedKey]*feed
@@ -45,7 +48,7 @@ type upkeep struct {
 func (h *Head) settings() *settings { return h.current.Load() }
 
 func (u *upkeep) start(ctx context.Context) (err error) {
-	if u.first, err = u.options.Config(); err == nil {
+	if u.first, err = u.readConfig(); err == nil {
 		err = u.accept(ctx, u.first)
 	}
 	u.refresh(true)
@@ -54,6 +57,10 @@ func (u *upkeep) start(ctx context.Context) (err error) {
 
 func (u *upkeep) accept(ctx context.Context, c *config.Config) (err error) {
 	next := settings{Config: c}
+	if !u.is(journal.Head) { // it has neither users nor their files
+		u.accepted = settings{Config: c, site: new(export.Site)}
+		return nil
+	}
 	if c.AdminGroup != "" {
 		gid, err := account.GroupID(ctx, c.AdminGroup)
 		if err != nil {
@@ -62,6 +69,9 @@ func (u *upkeep) accept(ctx context.Context, c *config.Config) (err error) {
 		next.adminGID = &gid
 	}
 	if next.site, err = export.NewSite(withOwnCommands(c.Software), c.Data, c.HomeReadable, []string{u.dir.path}); err == nil {
+		if len(c.Shared) > 0 {
+			next.site.Hidden = append(next.site.Hidden, filepath.Join(c.Shared[0], recordsName))
+		}
 		u.accepted = next
 	}
 	return err
@@ -70,14 +80,14 @@ func (u *upkeep) accept(ctx context.Context, c *config.Config) (err error) {
 // reload takes a changed config once it has read it twice, since an editor may
 // be half way through saving it.
 func (u *upkeep) reload() (changed bool, err error) {
-	c, err := u.options.Config()
+	c, err := u.readConfig()
 	settled := err == nil && u.candidate != nil && u.candidate.Text == c.Text
 	switch u.candidate = c; {
 	case !settled || c.Text == u.accepted.Text:
 		return false, err
-	case c.Listen != u.first.Listen || !reflect.DeepEqual(c.Networks, u.first.Networks) || !reflect.DeepEqual(c.Software, u.first.Software):
-		return false, errors.New("it changes listen, a [[network]] or the software trees; restart the head for that, which no job notices")
-	case len(c.Rooms) == 0 && len(u.accepted.Rooms) > 0:
+	case c.Listen != u.first.Listen || !reflect.DeepEqual(c.Networks, u.first.Networks) || u.is(journal.Head) && (!slices.Equal(c.Software, u.first.Software) || !reflect.DeepEqual(c.Heads, u.first.Heads)):
+		return false, errors.New("it changes listen, a [[network]], [heads] or the software trees; restart the head for that, which no job notices")
+	case len(c.Rooms) == 0 && len(u.accepted.Rooms) > 0 && !u.isSites(c):
 		return false, errors.New("it has lost every [[room]], which could free them all; restart the head if that is meant")
 	}
 	err = u.accept(u.ctx, c)

@@ -81,6 +81,9 @@ func (h *Head) serveSaves(ctx context.Context, p *peer, stream net.Conn, uid uin
 			request.Pack.Save.Attempt = attempt.Number // no attempt can spoil the save that it woke from
 			data, err = nil, stored.Put(request.Pack, request.Offset, data)
 		case link.Get:
+			if !stored.Has(request.Pack) && h.mayLackFiles() {
+				return // the node asks again
+			}
 			data, err = stored.Get(request.Pack, request.Offset, buffer[:max(0, min(request.Size, link.MaxBlock))])
 		default:
 			data, err = nil, h.concludeSave(p, stored, attempt, request)

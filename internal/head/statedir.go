@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
@@ -30,7 +31,7 @@ const (
 type stateDir struct {
 	path   string
 	lock   *os.File
-	marked bool
+	marked atomic.Bool
 }
 
 func claimStateDir(name string) (*stateDir, error) {
@@ -89,6 +90,16 @@ func (d *stateDir) create() error {
 
 func (d *stateDir) private(name string) string { return filepath.Join(d.path, privateDir, name) }
 
+func (d *stateDir) has(name string) bool {
+	_, err := os.Stat(d.private(name))
+	return err == nil
+}
+
+// write returns once a private file is on disk.
+func (d *stateDir) write(name string, content []byte) error {
+	return errors.Join(renameio.WriteFile(d.private(name), content, 0o600), disk.Sync(d.private("")))
+}
+
 func bootID() []byte {
 	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	return id
@@ -102,16 +113,16 @@ func (d *stateDir) lostPower() bool {
 }
 
 func (d *stateDir) markRunning() error {
-	d.marked = true
+	d.marked.Store(true)
 	if id, _ := os.ReadFile(d.private(runningName)); bytes.Equal(id, bootID()) {
 		return nil
 	}
-	return errors.Join(renameio.WriteFile(d.private(runningName), bootID(), 0o600), disk.Sync(d.private("")))
+	return d.write(runningName, bootID())
 }
 
 func (d *stateDir) release() error {
 	defer d.lock.Close()
-	if !d.marked {
+	if !d.marked.Load() {
 		return nil
 	}
 	// A clean shutdown of the machine syncs this and the jobs' files alike.

@@ -2,10 +2,12 @@ package head
 
 import (
 	"context"
+	"errors"
 	"net"
 
 	"nightgrid/internal/job"
 	"nightgrid/internal/link"
+	"nightgrid/internal/spool"
 	"nightgrid/internal/wire"
 )
 
@@ -22,6 +24,9 @@ func (h *Head) storeOutput(ctx context.Context, stream net.Conn, uid uint32, att
 		var stored link.Stored
 		if failure == nil {
 			stored.Next, failure = writer.Put(chunk, data)
+		}
+		if errors.Is(failure, spool.ErrGap) && h.mayLackFiles() {
+			return // the node asks again
 		}
 		if failure != nil {
 			stored.Refusal = "its output could not be kept: " + failure.Error()

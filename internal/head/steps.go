@@ -112,7 +112,7 @@ func (h *Head) serveStep(w http.ResponseWriter, r *http.Request, who caller) err
 	select {
 	case m := <-met:
 		defer close(m.over)
-		return splice(w, m.stream)
+		return upgrade(w, m.stream)
 	case <-key.peer.ctx.Done():
 	case <-r.Context().Done():
 	case <-time.After(link.Heartbeat):
@@ -168,7 +168,7 @@ func (h *Head) meet(ctx context.Context, key meetingKey, stream net.Conn) {
 	}
 }
 
-func splice(w http.ResponseWriter, stream net.Conn) error {
+func upgrade(w http.ResponseWriter, stream net.Conn) error {
 	conn, buffered, err := http.NewResponseController(w).Hijack()
 	if err != nil {
 		return err

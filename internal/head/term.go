@@ -1,6 +1,7 @@
 package head
 
 import (
+	"context"
 	"time"
 
 	"nightgrid/internal/job"
@@ -25,33 +26,53 @@ func (h *Head) tick() {
 	})
 }
 
-// resume picks up after the last head.
-func (h *Head) resume(lostPower bool) error {
-	return h.journal.Update(func(tx *journal.Tx) error {
-		if len(tx.Queue.BusyNodes()) > 0 {
-			h.locksFrom.Store(new(time.Now().Add(lockGrace)))
+// startTerms lets this head decide whenever it leads. One that is alone leads at once.
+func (h *Head) startTerms(context.Context) error {
+	lostPower := h.dir.lostPower() && h.is(journal.Head)
+	if h.council.lostPower.Store(lostPower); !lostPower {
+		if err := h.dir.markRunning(); err != nil {
+			return err
 		}
-		if lostPower {
-			// Their leases ran out while the machine restarted, or they are told at hello.
-			for _, node := range tx.Queue.BusyNodes() {
-				for _, attempt := range tx.Queue.Running(node) {
-					tx.DoQueue(tx.Queue.PowerBack(attempt, tx.Now))
-				}
-				h.requeue(tx, node, "the head lost power, and with it maybe the job's last writes")
-			}
+	}
+	err := h.journal.Start()
+	h.followReign()
+	return err
+}
+
+// beginTerm picks up after the last head, which may have been this one.
+func (h *Head) beginTerm(tx *journal.Tx) {
+	h.roster.reset()
+	h.attached.clear()
+	clear(h.endings)
+	if len(tx.Queue.BusyNodes()) > 0 {
+		h.locksFrom.Store(new(time.Now().Add(lockGrace)))
+	}
+	if h.council.lostPower.Load() {
+		h.afterPowerCut(tx, h.self())
+	}
+	for j := range tx.Queue.Jobs() {
+		if j.Spec.Image == job.DebianImage && !j.State().Final() {
+			h.fetches.nativeDebian.Store(true)
 		}
-		for j := range tx.Queue.Jobs() {
-			if j.Spec.Image == job.DebianImage && !j.State().Final() {
-				h.fetches.nativeDebian.Store(true)
-			}
-			if j.Spec.Attached && !j.Summary.Retried && !j.State().Final() {
-				h.attached.add(j.ID)
-			}
+		if j.Spec.Attached && !j.Summary.Retried && !j.State().Final() {
+			h.attached.add(j.ID)
 		}
-		h.warn("delete finished tasks' private files", h.files.Sweep(func(task job.Attempt) bool {
-			j := tx.Queue.Job(task.Job)
-			return j != nil && !j.Task(task.Task).State.Final()
-		}))
-		return nil
+	}
+	h.warn("delete finished tasks' private files", h.files.Sweep(func(task job.Attempt) bool { return isLive(tx.State, task) }))
+	tx.After(func() {
+		if h.council.lostPower.Swap(false) {
+			h.warn("mark the head as running", h.dir.markRunning())
+		}
+		h.reloadStores()
+		h.adoptLeases()
+		for _, id := range h.saves.Jobs() {
+			h.tidySaves(job.Ref{Job: id})
+		}
 	})
+}
+
+// endTerm sends the nodes to the next leader.
+func (h *Head) endTerm() {
+	h.roster.reset()
+	h.followReign()
 }

@@ -67,6 +67,12 @@ func (a *attachments) add(id job.ID) {
 	a.jobs[id] = &attachment{alone: time.Now()}
 }
 
+func (a *attachments) clear() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	clear(a.jobs)
+}
+
 func (a *attachments) remove(id job.ID) {
 	a.mu.Lock()
 	defer a.mu.Unlock()

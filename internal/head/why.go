@@ -22,6 +22,9 @@ func (p *planner) whyWaiting(j *scheduler.Job, number int) string {
 	if obstacle := p.state.Queue.Obstacle(j, number, p.Policy); obstacle != "" {
 		return obstacle
 	}
+	if away := p.waitsForHead(j.Spec); away != "" {
+		return away
+	}
 	kinds, spec, now := p.kinds(), j.SpecOf(number), p.journalNow
 	nodes, needs := kinds.working(), *spec
 	task := j.Task(number)
@@ -58,6 +61,8 @@ func (h *Head) why(who caller, ref job.Ref) (why api.Why, err error) {
 		why = api.Why{Job: summarise(j, ref), Priority: j.Spec.Priority, Refused: []api.Refused{}}
 		if number, waits := j.FirstPending(ref); waits {
 			h.planner(state).explain(j, number, &why)
+		} else if why.State == job.Running {
+			why.Waits = h.planner(state).waitsForHead(j.Spec)
 		}
 	})
 	return why, err

@@ -57,8 +57,7 @@ func Import(dir string, export io.Reader, skip job.ID, amend func(*Tx)) error {
 	if err != nil {
 		return err
 	}
-	address, transport := raft.NewInmemTransport(voter)
-	sink, err := snapshots.Create(raft.SnapshotVersionMax, 1, 1, alone(address), 1, transport)
+	sink, err := snapshots.Create(raft.SnapshotVersionMax, 1, 1, alone(), 1, Network{}.transport(job.FirstHead))
 	if err == nil {
 		err = image.Persist(sink)
 	}
@@ -70,4 +69,26 @@ func Import(dir string, export io.Reader, skip job.ID, amend func(*Tx)) error {
 		return err
 	}
 	return errors.Join(s.BoltStore.SetUint64([]byte("CurrentTerm"), 1), s.mark.write(1), s.Close())
+}
+
+// Salvage stops the journal, and exports all of its log: a lost leader may have acknowledged entries of which this member never heard that.
+func (j *Journal) Salvage(w io.Writer) error {
+	if err := j.raft.Shutdown().Error(); err != nil {
+		return err
+	}
+	last, err := j.store.LastIndex()
+	if err == nil {
+		err = j.replica.replay(j.store, max(j.replica.index.Load(), j.snapshotIndex()), last)
+	}
+	if err != nil {
+		return err
+	}
+	return j.Export(w)
+}
+
+func (j *Journal) snapshotIndex() uint64 {
+	if list, _ := j.snapshots.List(); len(list) > 0 {
+		return list[0].Index
+	}
+	return 0
 }

@@ -21,14 +21,22 @@ import (
 // ErrDamaged is a store that has lost or changed something that it held.
 var ErrDamaged = errors.New("it is damaged")
 
+// ErrLaterRelease stops a member before it can go wrong.
+var ErrLaterRelease = errors.New("a later release has written to it")
+
 func damaged(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrDamaged, fmt.Sprintf(format, args...))
 }
 
+// Explain adds the fix to Damage.
+func Explain(err error) error { return fmt.Errorf("follow the journal: %w; %s", err, advice(err)) }
+
 // advice completes an error of opening.
 func advice(err error) string {
-	if errors.Is(err, ErrDamaged) {
-		return "check the disk, then run `nightgrid head restore` with the latest backup"
+	if errors.Is(err, ErrLaterRelease) {
+		return "upgrade Nightgrid"
+	} else if errors.Is(err, ErrDamaged) {
+		return "check the disk, then run `nightgrid head restore` with the latest backup, or if other heads run, remove this one and join it afresh"
 	}
 	return "free some disk if it is full"
 }
@@ -100,22 +108,21 @@ func checkBucket(bucket *bbolt.Bucket, inner []string) error {
 	})
 }
 
-// checkEntries makes sure that the latest snapshot and the log leave nothing out.
-func (s *store) checkEntries(snapshots raft.SnapshotStore) error {
+// checkEntries makes sure that the latest snapshot and the log leave nothing out, and gives the snapshot's index.
+func (s *store) checkEntries(snapshots raft.SnapshotStore) (from uint64, err error) {
 	list, err := snapshots.List()
-	var from uint64
 	if err != nil {
-		return err
+		return 0, err
 	} else if len(list) > 0 {
 		_, content, err := snapshots.Open(list[0].ID)
 		if err == nil {
 			err = content.Close()
 		}
 		if from = list[0].Index; err != nil || list[0].ConfigurationIndex == 0 || !strings.HasPrefix(list[0].ID, fmt.Sprintf("%d-%d-", list[0].Term, from)) {
-			return damaged("its snapshot %s cannot be read", list[0].ID)
+			return 0, damaged("its snapshot %s cannot be read", list[0].ID)
 		}
 	}
-	return guarded(func() error {
+	return from, guarded(func() error {
 		last, err := s.LastIndex()
 		if written := s.mark.read(); max(from, last) < written {
 			return damaged("it ends at entry %d, and had %d", max(from, last), written)

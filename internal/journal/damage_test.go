@@ -3,7 +3,6 @@ package journal
 import (
 	"bytes"
 	"errors"
-	"io"
 	"io/fs"
 	"math/rand/v2"
 	"os"
@@ -64,7 +63,7 @@ func TestPromise4ADamagedJournalIsWholeOrRefused(t *testing.T) {
 		must(t, os.CopyFS(dir, os.DirFS(original)))
 		name := names[random.IntN(len(names))]
 		how := spoil(t, random, filepath.Join(dir, name))
-		j, err := Open(dir, func(*Tx) {}, io.Discard)
+		j, err := start(dir)
 		if errors.Is(err, ErrDamaged) {
 			refused++
 			continue

@@ -2,10 +2,13 @@ package journal
 
 import (
 	"bytes"
+	"crypto/rand"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
+	"slices"
 
 	"go.etcd.io/bbolt"
 
@@ -16,7 +19,11 @@ import (
 
 // History holds finished jobs, so that they cost the head no memory. A job that
 // is also in the queue has been retried since, and the queue's record counts.
-type History struct{ db *bbolt.DB }
+type History struct {
+	db *bbolt.DB
+	// behind names a file that exists while jobs may be missing.
+	behind string
+}
 
 const (
 	historyName = "history.db"
@@ -25,8 +32,8 @@ const (
 
 // OpenHistory opens the history that lies beside the journal in dir.
 func OpenHistory(dir string) (*History, error) {
-	h, file := &History{}, filepath.Join(dir, historyName)
-	err := checkPages(file, jobsBucket)
+	h, file := &History{behind: filepath.Join(dir, "history.behind")}, filepath.Join(dir, historyName)
+	err := errors.Join(os.MkdirAll(dir, 0o700), checkPages(file, jobsBucket))
 	if err == nil {
 		err = guarded(func() (err error) {
 			h.db, err = bbolt.Open(file, 0o600, boltOptions())
@@ -75,6 +82,43 @@ func (h *History) Put(jobs []*scheduler.Job) error {
 	})
 }
 
+// Merge is Put for the jobs of which it has no later record.
+func (h *History) Merge(jobs []*scheduler.Job) error {
+	jobs = slices.DeleteFunc(slices.Clone(jobs), func(j *scheduler.Job) bool {
+		known, _ := h.Get(j.ID)
+		return known != nil && !known.Summary.Changed.Before(j.Summary.Changed)
+	})
+	if len(jobs) == 0 {
+		return nil
+	}
+	return h.Put(jobs)
+}
+
+func (h *History) fallBehind() {
+	_ = os.WriteFile(h.behind, []byte(rand.Text()), 0o600) // on a full disk, the name alone will do
+}
+
+// CatchUp calls fetch if jobs may be missing, and then takes them to be there.
+func (h *History) CatchUp(fetch func() error) error {
+	before, err := os.ReadFile(h.behind)
+	if err != nil {
+		return nil //nolint:nilerr // it is not behind
+	}
+	if err = fetch(); err != nil {
+		return err
+	}
+	if after, _ := os.ReadFile(h.behind); !bytes.Equal(before, after) {
+		return nil
+	}
+	return os.Remove(h.behind)
+}
+
+// IsBehind is true until CatchUp has succeeded.
+func (h *History) IsBehind() bool {
+	_, err := os.Stat(h.behind)
+	return err == nil
+}
+
 // Get returns a job, or nil.
 func (h *History) Get(id job.ID) (j *scheduler.Job, err error) {
 	err = h.db.View(func(tx *bbolt.Tx) error {
@@ -107,3 +151,28 @@ func each(tx *bbolt.Tx, visit func(*scheduler.Job)) error {
 
 // Close closes the file.
 func (h *History) Close() error { return h.db.Close() }
+
+// After gives a number of the jobs with higher ids.
+func (h *History) After(id job.ID, most int) (jobs []*scheduler.Job, err error) {
+	err = h.db.View(func(tx *bbolt.Tx) error {
+		bucket := tx.Bucket([]byte(jobsBucket))
+		if bucket == nil {
+			return nil
+		}
+		cursor := bucket.Cursor()
+		for key, record := cursor.Seek(historyKey(id + 1)); key != nil && len(jobs) < most; key, record = cursor.Next() {
+			j, err := decodeJob(key, record)
+			if err != nil {
+				return err
+			}
+			jobs = append(jobs, j)
+		}
+		return nil
+	})
+	return jobs, err
+}
+
+// KeepHistory gives the journal in one directory the history of that in another, without a copy.
+func KeepHistory(from, to string) error {
+	return os.Link(filepath.Join(from, historyName), filepath.Join(to, historyName))
+}

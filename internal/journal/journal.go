@@ -4,29 +4,28 @@
 // The log holds decisions, never their causes. Decisions are made one after
 // another against a working copy of the state, and all that arrive during one
 // commit share the next. Readers see only what is committed, and a decision's
-// effects follow its commit.
+// effects follow its commit. Only the leader decides; other members keep copies.
 package journal
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/raft"
 
+	"nightgrid/internal/job"
 	"nightgrid/scheduler"
 )
 
 const (
-	maxBatch = 4096
-	// With one voter nobody is waited for, so this is only the delay at start.
-	electionTimeout = 20 * time.Millisecond
-	startPatience   = 10 * time.Minute
-	voter           = "head"
+	maxBatch      = 4096
+	startPatience = 10 * time.Minute
 )
 
 // ErrClosed is the answer while the head shuts down.
@@ -57,57 +56,85 @@ type request struct {
 	done   chan<- error // may be nil
 }
 
-// Journal is the open state.
-type Journal struct {
-	raft     *raft.Raft
-	store    *store
-	replica  *replica
-	working  *State // nil after a failed commit
-	settle   func(*Tx)
-	requests chan request
-	closing  chan struct{}
-	running  sync.WaitGroup
+// Options say how to keep a journal. Only Settle is needed by a head that is alone.
+type Options struct {
+	Self    job.HeadID
+	Network Network
+	// Settle ends every batch, so that a submission can share a commit with its placement.
+	Settle func(*Tx)
+	// Begin is the first decision of each term in which this member leads; nil for one that never may. End follows the last.
+	Begin func(*Tx)
+	End   func()
+	// History, if set, takes the jobs that other leaders remove.
+	History *History
+	Now     func() time.Time // default: time.Now
 }
 
-// Open reads the journal in dir, or starts one. settle ends every batch, so
-// that a submission can share a commit with its placement.
-func Open(dir string, settle func(*Tx), log io.Writer) (*Journal, error) {
-	j := &Journal{replica: &replica{state: newState(0)}, settle: settle, requests: make(chan request, maxBatch), closing: make(chan struct{})}
+// Journal is the open state.
+type Journal struct {
+	options   Options
+	raft      *raft.Raft
+	store     *store
+	snapshots raft.SnapshotStore
+	replica   *replica
+	working   *State // nil after a failed commit
+	term      Term   // of working
+	requests  chan request
+	closing   chan struct{}
+	running   sync.WaitGroup
+
+	leads atomic.Uint64
+	lone  atomic.Bool
+
+	vouching sync.Mutex
+	vouched  map[job.HeadID]time.Time
+	began    time.Time
+}
+
+// Open reads the journal in dir. If there is none, the first head starts one and any other waits to be sent it.
+// No decision is made before Start.
+func Open(dir string, options Options) (*Journal, error) {
+	if options.Now == nil {
+		options.Now = time.Now
+	}
+	j := &Journal{options: options, requests: make(chan request, maxBatch), closing: make(chan struct{}), vouched: map[job.HeadID]time.Time{}}
 	err := os.MkdirAll(dir, 0o700)
 	if err == nil {
 		j.store, err = openStore(dir, j.closing)
 	}
 	if err == nil {
-		if err = j.startRaft(dir, log); err != nil {
+		j.replica = &replica{state: newState(0), history: options.History, committed: j.store.committed}
+		if err = j.startRaft(dir); err != nil {
 			err = errors.Join(err, j.Close())
 		}
 	}
 	if err != nil {
 		return nil, fmt.Errorf("open the journal in %s: %w; %s", dir, err, advice(err))
 	}
-	j.running.Go(j.run)
 	return j, nil
 }
 
-func alone(address raft.ServerAddress) raft.Configuration {
-	return raft.Configuration{Servers: []raft.Server{{ID: voter, Address: address}}}
-}
-
-func (j *Journal) startRaft(dir string, log io.Writer) error {
+func (j *Journal) startRaft(dir string) error {
 	config := raft.DefaultConfig()
-	config.LocalID, config.LogOutput, config.LogLevel = voter, log, "error"
+	config.LocalID, _ = serverOf(j.options.Self)
+	// A member that is away would fill the log with errors, and a disk's are in the answers.
+	config.LogOutput = io.Discard
 	config.HeartbeatTimeout, config.ElectionTimeout, config.LeaderLeaseTimeout = electionTimeout, electionTimeout, electionTimeout
-	config.SnapshotInterval, config.TrailingLogs = 30*time.Second, 256
+	config.SnapshotInterval, config.TrailingLogs, config.ShutdownOnRemove = 30*time.Second, 256, false
 	snapshots, err := raft.NewFileSnapshotStore(dir, 1, io.Discard)
 	if err != nil {
 		return err
 	}
-	if err := j.store.checkEntries(snapshots); err != nil {
+	j.snapshots = snapshots
+	from, err := j.store.checkEntries(snapshots)
+	if err != nil {
 		return err
 	}
-	address, transport := raft.NewInmemTransport(voter)
-	if err := raft.BootstrapCluster(config, j.store, j.store, snapshots, transport, alone(address)); err != nil && !errors.Is(err, raft.ErrCantBootstrap) {
-		return err
+	transport := j.options.Network.transport(j.options.Self)
+	if j.options.Self == job.FirstHead {
+		if err := raft.BootstrapCluster(config, j.store, j.store, snapshots, transport, alone()); err != nil && !errors.Is(err, raft.ErrCantBootstrap) {
+			return err
+		}
 	}
 	logs, err := raft.NewLogCache(16, j.store)
 	if err != nil {
@@ -116,30 +143,52 @@ func (j *Journal) startRaft(dir string, log io.Writer) error {
 	if j.raft, err = raft.NewRaft(config, j.replica, logs, j.store, snapshots, transport); err != nil {
 		return err
 	}
-	if !slices.Equal(j.raft.GetConfiguration().Configuration().Servers, alone(address).Servers) {
+	j.replica.opened.Store(true)
+	if j.lone.Store(j.isLoneVoter()); j.lone.Load() {
+		return j.electSelf()
+	}
+	// A head that finds no majority must still know its machines.
+	if err := j.replica.replay(j.store, from, min(j.raft.LastIndex(), j.store.committed.read())); err != nil {
+		return err
+	}
+	if j.options.Self == job.FirstHead && j.raft.LastIndex() > 0 && len(j.Seats()) < 2 {
 		return damaged("its list of heads has changed")
 	}
-	select {
-	case <-j.raft.LeaderCh():
-		return j.catchUp()
-	case <-time.After(startPatience):
-		return errors.New("it cannot be written")
-	}
+	return nil
 }
 
-// catchUp makes the working copy equal to all that is committed.
-func (j *Journal) catchUp() error {
-	if j.raft.State() != raft.Leader {
-		return errors.New("its last write failed")
+func (j *Journal) electSelf() error {
+	for patience := time.After(startPatience); j.raft.State() != raft.Leader; {
+		j.hurry()
+		select {
+		case <-j.raft.LeaderCh():
+		case <-time.After(electionTimeout):
+		case <-patience:
+			return errors.New("it cannot be written")
+		}
 	}
 	if err := j.raft.Barrier(0).Error(); err != nil {
 		return err
 	}
-	image, err := j.replica.image()
-	if err == nil {
-		j.working = image.state()
+	return j.Damage()
+}
+
+// hurry spares a lone voter the wait for a leader: Raft looks at once when its timeout is shortened.
+func (j *Journal) hurry() {
+	config := j.raft.ReloadableConfig()
+	for _, more := range []time.Duration{1, 0} {
+		config.HeartbeatTimeout, config.ElectionTimeout = electionTimeout+more, electionTimeout+more
+		_ = j.raft.ReloadConfig(config) // it is valid
 	}
-	return err
+}
+
+// Start lets decisions be made. A lone voter leads when it returns.
+func (j *Journal) Start() error {
+	if err := j.review(); err != nil && j.lone.Load() {
+		return fmt.Errorf("write the journal: %w; %s", err, advice(err))
+	}
+	j.running.Go(j.run)
+	return nil
 }
 
 // View lends read the committed state, which it must neither change nor keep.
@@ -177,12 +226,18 @@ func (j *Journal) enqueue(r request) {
 func (j *Journal) run() {
 	upkeep := time.NewTicker(time.Minute)
 	defer upkeep.Stop()
+	reviews := time.NewTicker(electionTimeout)
+	defer reviews.Stop()
 	for {
 		select {
 		case <-j.closing:
 			return
 		case <-upkeep.C:
 			j.store.replenish()
+		case <-j.raft.LeaderCh():
+			_ = j.review() // the ticker tries again
+		case <-reviews.C:
+			_ = j.review()
 		case first := <-j.requests:
 			batch := []request{first}
 			for range len(j.requests) {
@@ -193,36 +248,46 @@ func (j *Journal) run() {
 	}
 }
 
+func (j *Journal) newTx() *Tx { return &Tx{State: j.working, Now: j.options.Now().Round(0)} }
+
 func (j *Journal) decide(batch []request) {
 	answers := make([]error, len(batch))
-	var failure error
-	if j.working == nil {
+	failure := j.review()
+	if j.Leads() == 0 {
+		failure = ErrNotLeading
+	} else if j.working == nil {
 		failure = j.catchUp()
 	}
 	if failure == nil {
-		tx := &Tx{State: j.working, Now: time.Now().Round(0)}
+		tx := j.newTx()
 		for i, r := range batch {
 			answers[i] = r.decide(tx)
 		}
-		j.settle(tx)
+		j.options.Settle(tx)
 		failure = j.commit(tx)
 	}
+	if failure != nil && j.lone.Load() {
+		j.hurry()
+		failure = fmt.Errorf("the head cannot write its journal: %w; free some space on its disk", failure)
+	} else if failure != nil {
+		failure = fmt.Errorf("%w: %w", ErrNotLeading, failure)
+	}
 	for i, r := range batch {
-		if failure != nil {
-			answers[i] = fmt.Errorf("the head cannot write its journal: %w; free some space on its disk", failure)
-		}
 		if r.done != nil {
-			r.done <- answers[i]
+			r.done <- cmp.Or(failure, answers[i])
 		}
 	}
 }
 
 func (j *Journal) commit(tx *Tx) (err error) {
 	if len(tx.changes) > 0 {
-		e := &entry{Time: tx.Now, Changes: tx.changes}
+		e := &entry{Time: tx.Now, Changes: tx.changes, Term: j.term}
 		if e.encoded, err = e.encode(); err == nil {
 			j.replica.proposed.Store(e)
-			err = j.raft.Apply(e.encoded, 0).Error()
+			applied := j.raft.Apply(e.encoded, 0)
+			if err = applied.Error(); err == nil {
+				err, _ = applied.Response().(error)
+			}
 		}
 		if err != nil {
 			j.working = nil

@@ -2,7 +2,6 @@ package journal
 
 import (
 	"errors"
-	"io"
 	"math/rand/v2"
 	"net/netip"
 	"os"
@@ -28,9 +27,17 @@ func must(t *testing.T, errs ...error) {
 
 func open(t *testing.T, dir string) *Journal {
 	t.Helper()
-	j, err := Open(dir, func(*Tx) {}, io.Discard)
+	j, err := start(dir)
 	must(t, err)
 	return j
+}
+
+func start(dir string) (*Journal, error) {
+	j, err := Open(dir, Options{Settle: func(*Tx) {}, Begin: func(*Tx) {}})
+	if err != nil {
+		return nil, err
+	}
+	return j, j.Start()
 }
 
 func submit(j *Journal, size int) error {
@@ -42,7 +49,7 @@ func submit(j *Journal, size int) error {
 		tx.DoQueue(scheduler.Change{Add: &scheduler.Job{ID: id, Spec: spec, Submitted: tx.Now}})
 		tx.DoQueue(scheduler.Change{Start: &scheduler.Start{Attempt: job.Attempt{Job: id, Number: 1}, Node: "pc"}})
 		tx.Do(Change{Put: &Machine{Name: "pc", MAC: mac.Address{2, 0, 0, 0, 0, byte(id)}}})
-		tx.Do(Change{Lease: &Lease{mac.Address{2, 0, 0, 0, 0, byte(id)}, netip.AddrFrom4([4]byte{10, 0, 0, byte(id % 7)})}})
+		tx.Do(Change{Lease: &Lease{Machine: mac.Address{2, 0, 0, 0, 0, byte(id)}, Address: netip.AddrFrom4([4]byte{10, 0, 0, byte(id % 7)})}})
 		return nil
 	})
 }
@@ -62,7 +69,7 @@ func read(j *Journal) (c contents) {
 			c.Jobs[stored.ID] = string(encoded)
 		}
 		for machine, address := range state.Leases {
-			c.Leases[machine] = address.String()
+			c.Leases[machine] = address.Address.String()
 		}
 	})
 	return c

@@ -28,6 +28,8 @@ type Machine struct {
 	Faulty  bool             `cbor:"10,keyasint,omitempty"` // the head has drained it
 	// TPM is the key with which its TPM first signed, and must ever after.
 	TPM link.Fingerprint `cbor:"11,keyasint,omitzero"`
+	// Gateway boots it, if no head does.
+	Gateway job.HeadID `cbor:"12,keyasint,omitempty"`
 }
 
 // Room is what the config does not say of one.
@@ -61,7 +63,11 @@ type Clock struct {
 type Lease struct {
 	Machine mac.Address `cbor:"1,keyasint"`
 	Address netip.Addr  `cbor:"2,keyasint"`
+	Gateway job.HeadID  `cbor:"3,keyasint,omitempty"` // whose private network it is on
 }
+
+// place is a lease without its machine.
+func (l Lease) place() Lease { return Lease{Address: l.Address, Gateway: l.Gateway} }
 
 // Nonce names a token that joins one machine.
 type Nonce [12]byte
@@ -80,42 +86,49 @@ type Login struct {
 	Name    string           `cbor:"4,keyasint"`
 	Made    time.Time        `cbor:"5,keyasint"`
 	Expires time.Time        `cbor:"6,keyasint"`
+	Head    job.HeadID       `cbor:"7,keyasint,omitempty"` // whose files its jobs see
 }
 
 // Change is one step of the state. Exactly one field is set.
 type Change struct {
-	Queue  *scheduler.Change `cbor:"1,keyasint,omitempty"`
-	Put    *Machine          `cbor:"2,keyasint,omitempty"`
-	Forget job.NodeName      `cbor:"3,keyasint,omitempty"`
-	Lease  *Lease            `cbor:"4,keyasint,omitempty"`
-	Spend  *Spent            `cbor:"5,keyasint,omitempty"`
-	Room   *Room             `cbor:"6,keyasint,omitempty"`
-	Clock  *Clock            `cbor:"7,keyasint,omitempty"`
-	Login  *Login            `cbor:"8,keyasint,omitempty"`
-	Revoke *link.Fingerprint `cbor:"9,keyasint,omitempty"`
+	Queue    *scheduler.Change `cbor:"1,keyasint,omitempty"`
+	Put      *Machine          `cbor:"2,keyasint,omitempty"`
+	Forget   job.NodeName      `cbor:"3,keyasint,omitempty"`
+	Lease    *Lease            `cbor:"4,keyasint,omitempty"`
+	Spend    *Spent            `cbor:"5,keyasint,omitempty"`
+	Room     *Room             `cbor:"6,keyasint,omitempty"`
+	Clock    *Clock            `cbor:"7,keyasint,omitempty"`
+	Login    *Login            `cbor:"8,keyasint,omitempty"`
+	Revoke   *link.Fingerprint `cbor:"9,keyasint,omitempty"`
+	Member   *Member           `cbor:"10,keyasint,omitempty"`
+	Epoch    *Epoch            `cbor:"11,keyasint,omitempty"` // one that has ended takes its members with it
+	Document *Document         `cbor:"12,keyasint,omitempty"`
 }
 
 // State is all that the head must not forget. Only a Change alters it.
 type State struct {
-	Queue    *scheduler.Queue
-	Machines map[job.NodeName]Machine
-	Leases   map[mac.Address]netip.Addr
-	Spent    map[Nonce]time.Time
-	Rooms    map[job.RoomName]Room
-	Logins   map[link.Fingerprint]Login
-	Clock    Clock
+	Queue     *scheduler.Queue
+	Machines  map[job.NodeName]Machine
+	Leases    map[mac.Address]Lease
+	Spent     map[Nonce]time.Time
+	Rooms     map[job.RoomName]Room
+	Logins    map[link.Fingerprint]Login
+	Clock     Clock
+	Members   map[job.HeadID]Member
+	Epochs    map[link.Fingerprint]Epoch
+	Documents map[DocumentName]Document
 	// SiteChanges rises with each change that is not the queue's. It is not stored.
 	SiteChanges uint64
 
 	names   map[mac.Address]job.NodeName
-	holders map[netip.Addr]mac.Address
+	holders map[Lease]mac.Address
 }
 
 func newState(lastID job.ID) *State {
 	return &State{
-		Queue: scheduler.NewQueue(lastID), Machines: map[job.NodeName]Machine{}, Leases: map[mac.Address]netip.Addr{},
-		Rooms: map[job.RoomName]Room{}, Spent: map[Nonce]time.Time{}, names: map[mac.Address]job.NodeName{}, holders: map[netip.Addr]mac.Address{},
-		Logins: map[link.Fingerprint]Login{},
+		Queue: scheduler.NewQueue(lastID), Machines: map[job.NodeName]Machine{}, Leases: map[mac.Address]Lease{},
+		Rooms: map[job.RoomName]Room{}, Spent: map[Nonce]time.Time{}, names: map[mac.Address]job.NodeName{}, holders: map[Lease]mac.Address{},
+		Logins: map[link.Fingerprint]Login{}, Members: map[job.HeadID]Member{}, Epochs: map[link.Fingerprint]Epoch{}, Documents: map[DocumentName]Document{},
 	}
 }
 
@@ -123,6 +136,17 @@ func newState(lastID job.ID) *State {
 func (s *State) ByMAC(address mac.Address) (Machine, bool) {
 	machine, found := s.Machines[s.names[address]]
 	return machine, found
+}
+
+// Addresses gives the leases of a gateway, or with none those of the heads.
+func (s *State) Addresses(gateway job.HeadID) map[mac.Address]netip.Addr {
+	addresses := map[mac.Address]netip.Addr{}
+	for machine, lease := range s.Leases {
+		if lease.Gateway == gateway {
+			addresses[machine] = lease.Address
+		}
+	}
+	return addresses
 }
 
 func (s *State) apply(change Change, now time.Time) {
@@ -149,9 +173,19 @@ func (s *State) apply(change Change, now time.Time) {
 		s.forget(change.Forget)
 		s.Queue.Apply(scheduler.Change{Pardon: change.Forget}, now)
 	case change.Lease != nil:
-		delete(s.holders, s.Leases[change.Lease.Machine])
-		delete(s.Leases, s.holders[change.Lease.Address])
-		s.Leases[change.Lease.Machine], s.holders[change.Lease.Address] = change.Lease.Address, change.Lease.Machine
+		delete(s.holders, s.Leases[change.Lease.Machine].place())
+		delete(s.Leases, s.holders[change.Lease.place()])
+		s.Leases[change.Lease.Machine], s.holders[change.Lease.place()] = *change.Lease, change.Lease.Machine
+	case change.Member != nil:
+		s.Members[change.Member.ID] = *change.Member
+	case change.Epoch != nil:
+		if s.Epochs[change.Epoch.Key] = *change.Epoch; !change.Epoch.Ended.IsZero() {
+			clear(s.Members)
+		}
+	case change.Document != nil && change.Document.Path == "":
+		delete(s.Documents, change.Document.Name)
+	case change.Document != nil:
+		s.Documents[change.Document.Name] = *change.Document
 	case change.Login != nil:
 		s.Logins[change.Login.ID] = *change.Login
 	case change.Revoke != nil:
@@ -182,8 +216,17 @@ func (s *State) image() image {
 	for _, machine := range s.Machines {
 		i.changes = append(i.changes, Change{Put: &machine})
 	}
-	for machine, address := range s.Leases {
-		i.changes = append(i.changes, Change{Lease: &Lease{machine, address}})
+	for _, lease := range s.Leases {
+		i.changes = append(i.changes, Change{Lease: &lease})
+	}
+	for _, epoch := range s.Epochs {
+		i.changes = append(i.changes, Change{Epoch: &epoch})
+	}
+	for _, member := range s.Members {
+		i.changes = append(i.changes, Change{Member: &member})
+	}
+	for _, document := range s.Documents {
+		i.changes = append(i.changes, Change{Document: &document})
 	}
 	for nonce, expires := range s.Spent {
 		i.changes = append(i.changes, Change{Spend: &Spent{nonce, expires}})

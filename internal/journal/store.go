@@ -30,7 +30,9 @@ type store struct {
 	*raftbolt.BoltStore
 	ballast *os.File
 	mark    mark
-	closing <-chan struct{}
+	// committed is how much of the log no later leader can take back.
+	committed mark
+	closing   <-chan struct{}
 }
 
 func boltOptions() *bbolt.Options {
@@ -46,13 +48,16 @@ func openStore(dir string, closing <-chan struct{}) (_ *store, err error) {
 		s.mark.File, err = os.OpenFile(filepath.Join(dir, "mark"), os.O_RDWR|os.O_CREATE, 0o600)
 	}
 	if err == nil {
+		s.committed.File, err = os.OpenFile(filepath.Join(dir, "committed"), os.O_RDWR|os.O_CREATE, 0o600)
+	}
+	if err == nil {
 		err = guarded(func() (err error) {
 			s.BoltStore, err = raftbolt.New(raftbolt.Options{Path: filepath.Join(dir, logName), BoltOptions: boltOptions(), MsgpackUseNewTimeFormat: true})
 			return err
 		})
 	}
 	if err != nil {
-		wire.CloseAll(s.ballast, s.mark.File)
+		wire.CloseAll(s.ballast, s.mark.File, s.committed.File)
 		return nil, err
 	}
 	s.replenish()
@@ -96,6 +101,16 @@ func (s *store) StoreLogs(logs []*raft.Log) error {
 	return err
 }
 
+// DeleteRange also serves a new leader that takes back the end of the log, which is then no damage.
+func (s *store) DeleteRange(first, last uint64) error {
+	if last >= s.mark.read() {
+		if err := errors.Join(s.mark.write(first-1), s.mark.Sync()); err != nil {
+			return err
+		}
+	}
+	return s.withRoom(func() error { return s.BoltStore.DeleteRange(first, last) })
+}
+
 func (s *store) GetLog(index uint64, log *raft.Log) error {
 	err := s.BoltStore.GetLog(index, log)
 	if err == nil && (log.Index != index || len(log.Extensions) > 0 && !bytes.Equal(log.Extensions, checksumOf(log))) {
@@ -117,5 +132,5 @@ func (s *store) SetUint64(key []byte, value uint64) error {
 }
 
 func (s *store) Close() error {
-	return errors.Join(s.BoltStore.Close(), s.ballast.Close(), s.mark.Close())
+	return errors.Join(s.BoltStore.Close(), s.ballast.Close(), s.mark.Close(), s.committed.Close())
 }

@@ -39,20 +39,23 @@ func (c *Classroom) AddHost() (*Host, error) {
 // Connect gives a host a card on one of the classroom's switches, and names it
 // after that. The card's addresses are optional.
 func (c *Classroom) Connect(host *Host, bridge string, card net.HardwareAddr, address netip.Prefix) error {
+	if err := c.connect(host, bridge, bridge, card); err != nil || !address.IsValid() {
+		return err
+	}
+	return host.AddAddress(bridge, address)
+}
+
+func (c *Classroom) connect(host *Host, bridge, device string, card net.HardwareAddr) error {
 	var inside *os.File
 	if err := host.Do(func() (err error) { inside, err = os.Open("/proc/thread-self/ns/net"); return err }); err != nil {
 		return err
 	}
 	defer inside.Close()
 	c.cables++
-	cable := &netlink.Veth{LinkAttrs: netlink.NewLinkAttrs(), PeerName: bridge, PeerHardwareAddr: card, PeerNamespace: netlink.NsFd(inside.Fd()), PeerTxQLen: -1}
+	cable := &netlink.Veth{LinkAttrs: netlink.NewLinkAttrs(), PeerName: device, PeerHardwareAddr: card, PeerNamespace: netlink.NsFd(inside.Fd()), PeerTxQLen: -1}
 	cable.Name = fmt.Sprint("cable", c.cables)
-	err := errors.Join(c.Do(func() error { return errors.Join(netlink.LinkAdd(cable), netlink.LinkSetUp(cable)) }), c.plug(cable, bridge),
-		host.Do(func() error { return netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: bridge}}) }))
-	if err != nil || !address.IsValid() {
-		return err
-	}
-	return host.AddAddress(bridge, address)
+	return errors.Join(c.Do(func() error { return errors.Join(netlink.LinkAdd(cable), netlink.LinkSetUp(cable)) }), c.plug(cable, bridge),
+		host.Do(func() error { return netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: device}}) }))
 }
 
 // Throttle limits what a host sends through a card, in bytes a second. On a

@@ -6,6 +6,7 @@ package lab
 import (
 	"cmp"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"net"
@@ -17,6 +18,7 @@ import (
 	"time"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"nightgrid/internal/api"
 )
@@ -37,6 +39,7 @@ type Classroom struct {
 	// Dir holds the head's state, and every log.
 	Dir     string
 	Program string
+	Address netip.Addr // the head's, on the switch
 	// HeadProgram, if set, serves in place of Program.
 	HeadProgram string
 	Client      *api.Client
@@ -49,15 +52,17 @@ type Classroom struct {
 }
 
 // New builds an empty classroom whose head is the given nightgrid program.
-func New(program string) (*Classroom, error) {
+func New(program string) (*Classroom, error) { return newAt(program, netip.MustParseAddr(HeadAddress)) }
+
+func newAt(program string, address netip.Addr) (*Classroom, error) {
 	host, err := NewHost()
 	if err != nil {
 		return nil, err
 	}
-	c := &Classroom{Host: host, Program: program}
+	c := &Classroom{Host: host, Program: program, Address: address}
 	if c.Dir, err = os.MkdirTemp("", "nightgrid-lab-"); err == nil {
 		c.Client = api.NewClient(c.root + c.State())
-		err = errors.Join(os.Chmod(c.Dir, 0o755), c.AddSwitch(Switch), c.AddAddress(Switch, netip.MustParsePrefix(HeadAddress+"/24")), c.answerSolicitations())
+		err = errors.Join(os.Chmod(c.Dir, 0o755), c.AddSwitch(Switch), c.AddAddress(Switch, netip.PrefixFrom(address, 24)), c.answerSolicitations())
 	}
 	if err != nil {
 		return nil, errors.Join(err, c.Close())
@@ -69,7 +74,7 @@ func New(program string) (*Classroom, error) {
 func (h *Host) AddSwitch(name string) error {
 	return h.Do(func() error {
 		// With no address of its own, a bridge changes it as ports come and go.
-		own := []byte{2, 0, 0, 0, name[0], name[len(name)-1]}
+		own := binary.BigEndian.AppendUint32([]byte{2, name[0]}, uint32(unix.Gettid()))
 		bridge := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: name, HardwareAddr: own}}
 		return errors.Join(netlink.LinkAdd(bridge), netlink.LinkSetUp(bridge))
 	})

@@ -9,7 +9,7 @@ import (
 )
 
 // ErrFirmwareHung is a fault of the emulated PC, which no head can mend. On a busy
-// host OVMF now and then goes silent in a download, and its own timeouts never fire.
+// host OVMF now and then goes silent in a download or a reset, and its own timeouts never fire.
 var ErrFirmwareHung = errors.New("its firmware has hung")
 
 // hungAfter is longer than any of the firmware's own timeouts.
@@ -22,7 +22,7 @@ type lifeSigns struct {
 	changed, looked time.Time
 }
 
-// CheckFirmware finds a PC that is on, in the middle of a download, and silent.
+// CheckFirmware finds a PC that is on, in the middle of a download or a reset, and silent.
 func (c *Classroom) CheckFirmware() error {
 	for _, pc := range c.pcs {
 		if pc.hasHung() {
@@ -41,8 +41,8 @@ func (pc *PC) hasHung() bool {
 	}
 	signs.looked = time.Now()
 	traffic, err := pc.Traffic()
-	downloading := regexp.MustCompile(`(Fetching Netboot Image \S+|Downloading NBP file\.\.\.)\s*$`)
-	if err != nil || traffic != signs.traffic || pc.IsOff() || !downloading.MatchString(pc.Console()) {
+	downloading := regexp.MustCompile(`(Fetching Netboot Image \S+|Downloading NBP file\.\.\.|reboot: Restarting system)\s*$`)
+	if err != nil || traffic != signs.traffic || pc.IsOff() || pc.Firmware.flash() == "" || !downloading.MatchString(pc.Console()) {
 		signs.traffic, signs.changed = traffic, signs.looked
 	}
 	return time.Since(signs.changed) > hungAfter

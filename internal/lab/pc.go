@@ -23,6 +23,7 @@ import (
 
 // Model is what a PC is made of.
 type Model struct {
+	Name      string // default: pcNUMBER
 	Firmware  Firmware
 	Card      string         // QEMU's name; default: the firmware's usual one
 	CPUs      int            // default 1
@@ -38,7 +39,6 @@ type Model struct {
 type PC struct {
 	signs lifeSigns
 	Model
-	Name string
 
 	room  *Classroom
 	cable *netlink.Tuntap
@@ -52,7 +52,8 @@ type PC struct {
 func (c *Classroom) AddPC(model Model) (*PC, error) {
 	number := len(c.pcs) + 1
 	model.MAC, model.Switch = cmp.Or(model.MAC, mac.Address{0x52, 0x54, 0, 0, 0, byte(number)}), cmp.Or(model.Switch, Switch)
-	pc := &PC{Model: model, Name: "pc" + strconv.Itoa(number), room: c}
+	model.Name = cmp.Or(model.Name, "pc"+strconv.Itoa(number))
+	pc := &PC{Model: model, room: c}
 	pc.cable = &netlink.Tuntap{LinkAttrs: netlink.LinkAttrs{Name: pc.Name}, Mode: netlink.TUNTAP_MODE_TAP, Flags: netlink.TUNTAP_NO_PI, NonPersist: true, Queues: 1}
 	c.pcs = append(c.pcs, pc)
 	if err := c.Do(func() error { return errors.Join(netlink.LinkAdd(pc.cable), netlink.LinkSetUp(pc.cable)) }); err != nil {

@@ -27,6 +27,9 @@ type Orders struct {
 	Then   Exit          `cbor:"2,keyasint,omitempty"`
 	Notice string        `cbor:"3,keyasint,omitempty"` // for its screen
 	Wake   []mac.Address `cbor:"4,keyasint,omitempty"` // as it leaves
+	// Heads has an address of each, if there are several, and Term is the sender's if it leads.
+	Heads []string `cbor:"5,keyasint,omitempty"`
+	Term  uint64   `cbor:"6,keyasint,omitempty"`
 }
 
 // Patience is how long a job that is told to go may take. A node that stays has no restart to be in time for.

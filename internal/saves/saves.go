@@ -27,6 +27,9 @@ const keptSuffix = ".kept"
 
 // Store is the directory of all saved states.
 type Store struct {
+	// Changed hears of each task's directory that has been pruned, as it is after each save.
+	Changed func(dir string)
+
 	dir    string
 	quota  func() quantity.Bytes
 	quotas disk.Quotas
@@ -37,13 +40,19 @@ type Store struct {
 
 // Open keeps the states beneath dir, which users must not be able to enter.
 func Open(dir string, quota func() quantity.Bytes) *Store {
-	s := &Store{dir: dir, quota: quota}
-	for _, user := range numbered(dir) {
+	s := &Store{dir: dir, quota: quota, Changed: func(string) {}}
+	s.Reload()
+	return s
+}
+
+// Reload takes notice of packs that were copied in.
+func (s *Store) Reload() {
+	s.quotas.Recount()
+	for _, user := range numbered(s.dir) {
 		for _, id := range numbered(s.userDir(uint32(user))) {
 			s.owners.Store(job.ID(id), uint32(user))
 		}
 	}
-	return s
 }
 
 func numbered(dir string) (numbers []int) {
@@ -141,6 +150,12 @@ func (t Task) Get(pack job.Pack, offset int64, buffer []byte) ([]byte, error) {
 	return buffer[:n], err
 }
 
+// Has reports whether a pack is here.
+func (t Task) Has(pack job.Pack) bool {
+	_, err := os.Stat(t.path(pack))
+	return err == nil
+}
+
 // Sync puts packs, and the way to them, on disk.
 func (t Task) Sync(packs []job.Pack) (err error) {
 	for _, pack := range packs {
@@ -196,6 +211,7 @@ func (s *Store) Prune(ref job.Ref, needed func(task int, pack job.Pack) bool) (e
 			s.owners.Delete(ref.Job)
 		}
 		s.growing.Unlock()
+		s.Changed(dir)
 	}
 	return err
 }

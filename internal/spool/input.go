@@ -24,7 +24,8 @@ func (j Job) PutInput(offset int64, data []byte, end bool) error {
 	if err := errors.Join(j.writeAt(file, data, offset), file.Close()); err != nil || !end {
 		return err
 	}
-	return os.WriteFile(filepath.Join(j.dir, endName), nil, 0o600)
+	defer j.grown(filepath.Join(j.dir, endName), 0, false)
+	return os.WriteFile(filepath.Join(j.dir, endName), []byte("\n"), 0o600) // an empty file is not copied
 }
 
 // ReadInput reads what has arrived from offset on, and whether that is all.
@@ -45,5 +46,5 @@ func (j Job) ReadInput(offset int64, buffer []byte) (n int, end bool, err error)
 
 // DeleteInput frees the input of a job that has ended.
 func (j Job) DeleteInput() error {
-	return errors.Join(os.RemoveAll(filepath.Join(j.dir, endName)), j.remove(filepath.Join(j.dir, inputName)))
+	return errors.Join(j.remove(filepath.Join(j.dir, endName)), j.remove(filepath.Join(j.dir, inputName)))
 }

@@ -36,6 +36,10 @@ func (j Job) Writer(attempt job.Attempt) (*Writer, error) {
 // changes nothing.
 func (w *Writer) Put(chunk link.Chunk, data []byte) (int64, error) {
 	if chunk.Sync {
+		if info, err := w.file.Stat(); err == nil && info.Size() < chunk.Offset {
+			return 0, ErrGap
+		}
+		defer w.job.grown(w.file.Name(), chunk.Offset, true)
 		user := filepath.Dir(w.job.dir)
 		return chunk.Offset, errors.Join(w.file.Sync(), disk.Sync(w.job.dir), disk.Sync(user), disk.Sync(filepath.Dir(user)))
 	}

@@ -25,9 +25,30 @@ type Limits struct {
 
 // Store is the spool's directory.
 type Store struct {
+	Copies Copies // may be nil
 	dir    string
 	limits func() Limits
 	quotas disk.Quotas
+}
+
+// Copies keeps the spool elsewhere too.
+type Copies interface {
+	// Grown returns once the copies have a file from an offset on.
+	Grown(path string, from int64, sync bool)
+	// Removed does not wait.
+	Removed(path string)
+}
+
+// ErrGap is a write beyond what this head has of a file.
+var ErrGap = errors.New("the head lost part of it in a crash")
+
+// Reload takes notice of files that were copied in.
+func (s *Store) Reload() { s.quotas.Recount() }
+
+func (j Job) grown(path string, from int64, sync bool) {
+	if j.store.Copies != nil {
+		j.store.Copies.Grown(path, from, sync)
+	}
 }
 
 // New keeps the spool beneath dir, which users must not be able to enter.
@@ -67,7 +88,7 @@ func (j Job) writeAt(file *os.File, data []byte, offset int64) error {
 	growth := max(0, offset+int64(len(data))-info.Size())
 	switch {
 	case offset < 0 || offset > info.Size():
-		return errors.New("the head lost part of it in a crash")
+		return ErrGap
 	case !disk.HasRoom(file):
 		return errors.New("the head's disk is full; free some space there")
 	case !j.charge(growth):
@@ -77,10 +98,16 @@ func (j Job) writeAt(file *os.File, data []byte, offset int64) error {
 		j.charge(-growth)
 		return errors.Join(err, file.Truncate(info.Size()))
 	}
+	j.grown(file.Name(), offset, false)
 	return nil
 }
 
-func (j Job) remove(path string) error { return j.store.quotas.Remove(filepath.Dir(j.dir), path) }
+func (j Job) remove(path string) error {
+	if _, err := os.Stat(path); err == nil && j.store.Copies != nil {
+		defer j.store.Copies.Removed(path)
+	}
+	return j.store.quotas.Remove(filepath.Dir(j.dir), path)
+}
 
 // Delete removes all that is kept of the job.
 func (j Job) Delete() error { return j.remove(j.dir) }

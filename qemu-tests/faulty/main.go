@@ -5,6 +5,7 @@ package main
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"net"
 	"os"
@@ -17,6 +18,7 @@ import (
 	"nightgrid/internal/config"
 	"nightgrid/internal/files/export"
 	"nightgrid/internal/head"
+	"nightgrid/internal/journal"
 	"nightgrid/nodeagent"
 )
 
@@ -30,7 +32,7 @@ func main() {
 		go misbehave()
 		run = nodeagent.RunPID1
 	default:
-		run = func() error { return serve(os.Args[len(os.Args)-1]) }
+		run = func() error { return serve(os.Args[2:]) }
 	}
 	if err := run(); err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -63,19 +65,30 @@ func (c skewedClock) skew() time.Duration {
 func (c skewedClock) Now() time.Time     { return time.Now().Round(0).Add(c.skew()) }
 func (c skewedClock) Synchronised() bool { return false }
 
-func serve(file string) error {
+// serve takes some of the real command's options.
+func serve(args []string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
-	dir := filepath.Dir(file)
-	self, _ := os.Executable()
-	_ = os.Symlink(self, filepath.Join(dir, "nightgrid-agent"))
-	h, err := head.Start(ctx, head.Options{
-		State: os.Getenv("NIGHTGRID_STATE"), Config: func() (*config.Config, error) { return config.Load(file) },
-		Clock: skewedClock(filepath.Join(dir, "skew")), Cache: images.DefaultCache(), Agents: dir, Log: os.Stderr,
-	})
-	if err != nil {
+	var join head.Joining
+	options := flag.NewFlagSet("serve", flag.ContinueOnError)
+	file, listen := options.String("config", "", ""), options.String("listen", "127.0.0.1:7170", "")
+	options.StringVar(&join.Token, "join", "", "")
+	options.StringVar(&join.Name, "name", "", "")
+	options.BoolFunc("witness", "", func(string) error { join.Role = journal.Witness; return nil })
+	if err := options.Parse(args); err != nil {
 		return err
 	}
-	<-ctx.Done()
-	return h.Close()
+	dir := filepath.Dir(*file)
+	self, _ := os.Executable()
+	_ = os.Symlink(self, filepath.Join(dir, "nightgrid-agent"))
+	clock := skewedClock(filepath.Join(dir, "skew"))
+	return head.Run(ctx, head.Options{
+		State: os.Getenv("NIGHTGRID_STATE"), Join: join, Clock: clock, JobClock: clock.Now, Cache: images.DefaultCache(), Agents: dir, Log: os.Stderr,
+		Config: func() (c *config.Config, err error) {
+			if c, err = config.Load(*file); err == nil {
+				c.Listen, err = config.ParseListen(*listen)
+			}
+			return c, err
+		},
+	})
 }

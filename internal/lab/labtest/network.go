@@ -66,3 +66,23 @@ func (r Room) Router() *lab.Host {
 func checksumInSoftware(device string) error {
 	return exec.Command("/usr/sbin/ethtool", "--offload", device, "tx", "off").Run() //nolint:noctx // it ends at once
 }
+
+// FurtherHead adds a head's machine at 10.77.0.NUMBER, with the same users. Nothing runs there yet.
+func (r Room) FurtherHead(number int) Room {
+	r.T.Helper()
+	return r.withUsers(r.AddNeighbour(number))
+}
+
+// FurtherRoom adds a classroom with the same subnet as this one, whose server also has 10.99.0.NUMBER on the campus.
+func (r Room) FurtherRoom(number int) Room {
+	r.T.Helper()
+	return r.withUsers(r.AddRemote(number))
+}
+
+func (r Room) withUsers(classroom *lab.Classroom, err error) Room {
+	r.T.Helper()
+	r.Must(err)
+	further := furnish(r.T, classroom)
+	r.Must(further.Cover("/etc/passwd", r.Path("passwd")), further.Cover("/etc/group", r.Path("group")))
+	return further
+}

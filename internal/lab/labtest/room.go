@@ -1,6 +1,7 @@
 package labtest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,6 +32,11 @@ func New(t testing.TB, programs string) Room {
 	if err != nil {
 		t.Fatal(err)
 	}
+	return furnish(t, classroom)
+}
+
+func furnish(t testing.TB, classroom *lab.Classroom) Room {
+	t.Helper()
 	r := Room{classroom, t, new(0)}
 	t.Cleanup(r.close)
 	// Accounts are added to copies, so that the machine's own stay as they are.
@@ -103,9 +109,10 @@ func (r Room) Must(errs ...error) {
 	}
 }
 
-// Context bounds one wait.
+// Context bounds one wait. While a test is being written, $NIGHTGRID_PATIENCE makes that shorter.
 func (r Room) Context() context.Context {
-	ctx, cancel := context.WithTimeout(r.T.Context(), patience)
+	given, _ := time.ParseDuration(os.Getenv("NIGHTGRID_PATIENCE"))
+	ctx, cancel := context.WithTimeout(r.T.Context(), cmp.Or(given, patience))
 	r.T.Cleanup(cancel)
 	return ctx
 }

@@ -67,23 +67,33 @@ type Result struct {
 // Exec runs a program to its end.
 func (u User) Exec(program string, args ...string) Result {
 	u.T.Helper()
+	result, ended := u.Attempt(program, args...)
+	if !ended {
+		u.T.Fatalf("%q did not end; it printed:\n%s%s", args, result.Stdout, result.Stderr)
+	}
+	return result
+}
+
+// Attempt is Exec for a caller that reports a program that hangs.
+func (u User) Attempt(program string, args ...string) (_ Result, ended bool) {
+	u.T.Helper()
 	var stdout, stderr bytes.Buffer
 	cmd := u.Cmd(program, args...)
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	process, err := u.Start(cmd)
 	u.Must(err)
-	for ctx, ended := u.Context(), false; !ended; {
+	for ctx := u.Context(); !ended && ctx.Err() == nil; {
 		select {
 		case <-process.Ended():
 			ended = true
 		case <-time.After(time.Second):
 			u.Must(u.CheckFirmware())
 		case <-ctx.Done():
-			process.Kill()
-			u.T.Fatalf("%q did not end; it printed:\n%s%s", args, &stdout, &stderr)
+			_ = syscall.Kill(-process.PID(), syscall.SIGKILL) // its children would keep the pipes open
 		}
 	}
-	return Result{stdout.String(), stderr.String(), process.Wait()}
+	status := process.Wait()
+	return Result{stdout.String(), stderr.String(), status}, ended
 }
 
 // Try runs a nightgrid command.

@@ -1,0 +1,85 @@
+package lab
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+
+	"github.com/vishvananda/netlink"
+)
+
+// Campus is the switch of 10.99.0.0/24, between a head and its gateways.
+const Campus = "campus"
+
+// CampusAddress is a machine's address there. The head is number 1.
+func CampusAddress(number int) netip.Addr { return netip.AddrFrom4([4]byte{10, 99, 0, byte(number)}) }
+
+// AddNeighbour makes a further head's machine on the same network. The caller closes it.
+func (c *Classroom) AddNeighbour(number int) (*Classroom, error) {
+	other, err := newAt(c.Program, netip.AddrFrom4([4]byte{10, 77, 0, byte(number)}))
+	if err != nil {
+		return nil, err
+	}
+	const trunk = "trunk"
+	if err = c.connect(other.Host, Switch, trunk, nil); err == nil {
+		err = other.plug(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: trunk}}, Switch)
+	}
+	if err != nil {
+		return nil, errors.Join(err, other.Close())
+	}
+	return other, nil
+}
+
+// OpenCampus adds the campus, with this head on it.
+func (c *Classroom) OpenCampus() error {
+	return errors.Join(c.AddSwitch(Campus), c.AddAddress(Campus, netip.PrefixFrom(CampusAddress(1), 24)))
+}
+
+// AddRemote makes another classroom, whose server is also on the campus. The caller closes it.
+func (c *Classroom) AddRemote(number int) (*Classroom, error) {
+	other, err := New(c.Program)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.Connect(other.Host, Campus, nil, netip.PrefixFrom(CampusAddress(number), 24)); err != nil {
+		return nil, errors.Join(err, other.Close())
+	}
+	return other, nil
+}
+
+// Listening are the options of a head that other machines can reach.
+func (c *Classroom) Listening() []string { return []string{"--listen", fmt.Sprint(c.Address, ":7170")} }
+
+// Mute drops all that a host itself sends through a card. Unlike an ended process, it then does not even refuse.
+func (h *Host) Mute(device string) error { return h.blackhole(device, netlink.QdiscReplace) }
+
+// Unmute reverses Mute.
+func (h *Host) Unmute(device string) error { return h.blackhole(device, netlink.QdiscDel) }
+
+func (h *Host) blackhole(device string, change func(netlink.Qdisc) error) error {
+	return h.Do(func() error {
+		card, err := netlink.LinkByName(device)
+		if err != nil {
+			return err
+		}
+		return change(&netlink.GenericQdisc{QdiscAttrs: netlink.QdiscAttrs{LinkIndex: card.Attrs().Index, Parent: netlink.HANDLE_ROOT}, QdiscType: "blackhole"})
+	})
+}
+
+// Block drops what a host sends to one address on its switch, but not what it gets from there.
+func (h *Host) Block(to netip.Addr) error { return h.misdirect(to, netlink.NeighSet) }
+
+// Unblock reverses Block.
+func (h *Host) Unblock(to netip.Addr) error { return h.misdirect(to, netlink.NeighDel) }
+
+func (h *Host) misdirect(to netip.Addr, change func(*netlink.Neigh) error) error {
+	return h.Do(func() error {
+		card, err := netlink.LinkByName(Switch)
+		if err != nil {
+			return err
+		}
+		nobody := net.HardwareAddr{2, 0, 0, 0, 0, 0}
+		return change(&netlink.Neigh{LinkIndex: card.Attrs().Index, State: netlink.NUD_PERMANENT, IP: to.AsSlice(), HardwareAddr: nobody})
+	})
+}
