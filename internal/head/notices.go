@@ -80,8 +80,8 @@ func (e *errand) isDone() bool { return len(e.left.Mail) == 0 && e.left.Webhook 
 
 func (p *postman) round() {
 	for more := true; more; {
-		term := p.term()
-		if term.Err() != nil {
+		reign := p.reign()
+		if reign.term == 0 || reign.ctx.Err() != nil {
 			p.errands = nil
 			return
 		}
@@ -89,7 +89,7 @@ func (p *postman) round() {
 		var deliveries errgroup.Group
 		deliveries.SetLimit(noticesAtOnce)
 		for _, e := range due {
-			deliveries.Go(func() error { p.deliver(term, e); return nil })
+			deliveries.Go(func() error { p.deliver(reign.ctx, e); return nil })
 		}
 		_ = deliveries.Wait()
 		more = len(due) == noticesInRound
@@ -155,6 +155,3 @@ func (p *postman) record(done []*errand) error {
 	}
 	return err
 }
-
-// term ends when this head no longer leads.
-func (h *Head) term() context.Context { return h.ctx }

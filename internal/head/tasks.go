@@ -31,7 +31,7 @@ type taskList struct {
 
 func (h *Head) listTasks(w http.ResponseWriter, r *http.Request, who caller) (err error) {
 	query := r.URL.Query()
-	l := &taskList{Head: h, who: who, now: time.Now(), TaskFilter: api.TaskFilter{Users: query["user"], Names: query["name"], Brief: flag(r, "brief")}}
+	l := &taskList{Head: h, who: who, now: h.options.JobClock(), TaskFilter: api.TaskFilter{Users: query["user"], Names: query["name"], Brief: flag(r, "brief")}}
 	if since := query.Get("since"); since != "" {
 		if l.Since, err = time.Parse(time.RFC3339, since); err != nil {
 			return badRequest(fmt.Errorf("%.40q is not a time; write it like 2027-01-31T18:00:00Z", since))
