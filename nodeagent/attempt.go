@@ -173,6 +173,7 @@ func (a *attempt) execute() (job.Outcome, error) {
 	exit, stoppedAs := e.watch()
 	outcome := a.judge(exit, stoppedAs, group.Usage())
 	outcome.Entered = a.visits.shut()
+	e.leaveWord(outcome)
 	if img.failures() > failures {
 		outcome = failed(outcome, fmt.Sprintf("part of the image %s is damaged on the head; add the image again", a.Image))
 	}
