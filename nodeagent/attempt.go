@@ -222,7 +222,7 @@ func (a *attempt) judge(exit sandbox.Exit, stoppedAs *job.Outcome, usage cgroup.
 	if usage.HitProcessLimit {
 		outcome.Reason = addReasons(outcome.Reason, fmt.Sprintf("it reached its limit of %d processes", a.Processes))
 	}
-	if exit.Leftover && exit.Signal == 0 && stoppedAs == nil {
+	if exit.Leftover && exit.Signal == 0 && stoppedAs == nil && !a.Spec.Pilot {
 		outcome.Reason = addReasons(outcome.Reason, "processes that it left in the background were killed; end a script with `wait` to let them finish")
 	}
 	outcome.CPUTime, outcome.PeakMemory = usage.CPUTime, cmp.Or(usage.PeakMemory, exit.MaxRSS)

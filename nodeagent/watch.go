@@ -110,10 +110,19 @@ func (w *watcher) keepTime() time.Duration {
 		return left
 	}
 	// A program that has only just started may not have set its handler yet.
-	if (evicting || left <= warning.Lead) && w.group.Warn(w.box.PID(), unix.Signal(warning.Signal), w.ran() > handlerSetWithin) {
+	if (evicting || left <= warning.Lead) && w.warn(w.ran() > handlerSetWithin) {
 		w.warned, w.evicting = true, evicting
 	}
 	return left - warning.Lead
+}
+
+// warn leaves a pilot's daemons and their jobs to the pilot.
+func (w *watcher) warn(orAll bool) bool {
+	signal := unix.Signal(w.Spec.Warning.Signal)
+	if w.Spec.Pilot {
+		w.box.Signal(signal)
+	}
+	return w.Spec.Pilot || w.group.Warn(w.box.PID(), signal, orAll)
 }
 
 func (w *watcher) stopAs(outcome job.Outcome) {
@@ -124,6 +133,11 @@ func (w *watcher) stopAs(outcome job.Outcome) {
 	w.sleeper.Store(nil)
 	orders, left := w.runner.departure.current()
 	switch warning := w.Spec.Warning; {
+	case w.Spec.Pilot:
+		w.box.Signal(unix.SIGTERM)
+		if w.force = time.After(stopGrace); outcome.State == job.Lost {
+			w.force = time.After(orders.Patience(left) - farewellTime)
+		}
 	case outcome.State != job.Lost:
 		w.end()
 	case w.saving != nil:
@@ -131,7 +145,7 @@ func (w *watcher) stopAs(outcome job.Outcome) {
 		w.force = time.After(orders.Patience(left) - farewellTime)
 	case warning.Signal != 0 && !w.Spec.Sleeps:
 		if !w.warned {
-			w.group.Warn(w.box.PID(), unix.Signal(warning.Signal), true)
+			w.warn(true)
 		}
 		w.force = time.After(orders.Patience(left) - farewellTime)
 	default:

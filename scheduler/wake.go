@@ -19,9 +19,23 @@ func (q *Queue) trial(now time.Time, nodes []Node, policy Policy) *round {
 
 // Wake chooses as few of the sleeping nodes, in their order, as give the
 // waiting tasks room. Nodes that are on their way count as awake.
-func (q *Queue) Wake(now time.Time, awake, asleep []Node, policy Policy) (woken []job.NodeName) {
-	const lookAhead = 1 << 22 // lanes times nodes
+func (q *Queue) Wake(now time.Time, awake, asleep []Node, policy Policy) []job.NodeName {
 	r := q.trial(now, slices.Concat(awake, asleep), policy)
+	return r.enlarge(awake, asleep, r.everyLane())
+}
+
+// Recall is Wake for nodes that pilots have or may get. It leaves out the pilots that wait.
+func (q *Queue) Recall(now time.Time, own, lent []Node, policy Policy) []job.NodeName {
+	r := q.trial(now, slices.Concat(own, lent), policy)
+	for _, node := range lent {
+		r.named[node.Name].runs = nil
+		r.setFree(r.named[node.Name], node.Resources)
+	}
+	return r.enlarge(own, lent, slices.DeleteFunc(r.everyLane(), func(c *claim) bool { j, _ := c.first(); return j.Spec.Pilot }))
+}
+
+func (r *round) enlarge(awake, asleep []Node, claims []*claim) (woken []job.NodeName) {
+	const lookAhead = 1 << 22 // lanes times nodes
 	var on, off []*host
 	for _, node := range awake {
 		on = append(on, r.named[node.Name])
@@ -29,7 +43,7 @@ func (q *Queue) Wake(now time.Time, awake, asleep []Node, policy Policy) (woken 
 	for _, node := range asleep {
 		off = append(off, r.named[node.Name])
 	}
-	claims, planned, inArray := r.everyLane(), map[*user]user{}, map[job.ID]int{}
+	planned, inArray := map[*user]user{}, map[job.ID]int{}
 	claims = claims[:min(len(claims), lookAhead/max(1, len(r.hosts)))]
 	// Narrow tasks fill the gaps that wide ones leave.
 	slices.SortStableFunc(claims, func(a, b *claim) int { return b.cpus() - a.cpus() })

@@ -19,6 +19,7 @@ import (
 	"nightgrid/internal/job"
 	"nightgrid/internal/link"
 	"nightgrid/internal/notify"
+	"nightgrid/internal/pilot"
 	"nightgrid/internal/quantity"
 	"nightgrid/internal/spool"
 	"nightgrid/internal/textfile"
@@ -52,6 +53,7 @@ type Config struct {
 	ImageQuota                   quantity.Bytes
 
 	Notices notify.Site
+	Pools   []*pilot.Pool
 
 	Policy         scheduler.Policy
 	ReferenceFlops float64 // zero: the median machine's
@@ -121,6 +123,7 @@ type document struct {
 
 	Mail     mailTable     `toml:"mail"`
 	Webhooks webhooksTable `toml:"webhooks"`
+	Lend     []lendTable   `toml:"lend"`
 }
 
 type networkTable struct {
@@ -175,6 +178,9 @@ func Parse(name, text string) (*Config, error) {
 	tomlfile.Set(s, "images.quota", d.Images.Quota, quantity.ParseBytes, &c.ImageQuota)
 	for i, table := range d.NFS {
 		c.Shares = append(c.Shares, table.parse(s, "nfs."+strconv.Itoa(i)+".", c.Shares))
+	}
+	for i, table := range d.Lend {
+		c.Pools = append(c.Pools, table.parse(s, "lend."+strconv.Itoa(i)+".", c))
 	}
 	tomlfile.SetEach(s, "files.software", d.Files.Software, parseAbsolute, &c.Software)
 	tomlfile.SetEach(s, "files.data", d.Files.Data, parseAbsolute, &c.Data)

@@ -65,6 +65,8 @@ func TestAMistakeNamesLineKeyAndFix(t *testing.T) {
 		"[[room]]\nname = 'a'\nbandwidth = '1Gb'\nalways_free = true":    `:3: bandwidth: "1Gb" is not bytes a second`,
 		"[mail]\nserver = 'smtp.example.org'":                            ":1: from: [mail] needs one",
 		"[webhooks]\nallow = 'https://*.example.org'":                    ":2: allow: ",
+		"[[lend]]\nroom = 'lab'":                                         ":2: room: no [[room]] is called",
+		"[[lend]]\nroom = 'default'\npaths = '/home'":                    ":3: paths: another pool's jobs get files only from a file server",
 		strings.Repeat("#\n", 1<<20):                                     "larger than 1 MiB",
 	} {
 		if _, err := load(t, text); err == nil || !strings.Contains(err.Error(), want) {

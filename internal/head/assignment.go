@@ -36,6 +36,9 @@ func (h *Head) assignments(tx *journal.Tx, attempt job.Attempt) (all []link.Assi
 				a.Variables = append(a.Variables, pathWithSrun(&spec)...)
 			}
 		}
+		if spec.Pilot {
+			h.equip(&a)
+		}
 		all = append(all, a)
 	}
 	return all

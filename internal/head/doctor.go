@@ -28,6 +28,7 @@ func (h *Head) doctor(ctx context.Context) []api.Finding {
 			findings = append(findings, h.diagnoseBoot(machine)...)
 		}
 		findings = append(findings, h.planner(state).diagnoseRooms()...)
+		findings = append(findings, h.planner(state).diagnoseLending()...)
 		if seen := h.seen(state); len(seen) > 0 {
 			findings = append(findings, api.Finding{Code: "not-approved", Severity: api.Note, Subject: "machines",
 				Cause: fmt.Sprintf("%d have asked to boot and are not approved, so they get nothing from this head", len(seen)),

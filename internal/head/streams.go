@@ -124,6 +124,8 @@ func (h *Head) prepareStream(ctx context.Context, p *peer, open link.Open) (serv
 		view.Part = partIndex(task, p.name)
 		helper, err := h.openFiles(ctx, spec, view)
 		return h.relay(ctx, p, helper, err)
+	case spec.Pilot && open.Purpose != link.Output:
+		return nil, errors.New("a pilot holds another pool's keys and users, so nothing enters it and it may ask nothing")
 	case open.Purpose == link.Steps:
 		return func(stream net.Conn) { h.meet(ctx, meetingKey{p, open.Attempt, open.Offset}, stream) }, nil
 	case p.name != task.Node && open.Purpose != link.Calls:
