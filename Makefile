@@ -9,7 +9,7 @@ OTHER_ARCH := $(filter-out $(shell go env GOARCH),amd64 arm64)
 # A virtual classroom is namespaces, and those need root.
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=NIGHTGRID_CACHE)
 SAY_SUDO := $(if $(SUDO),@echo "Using sudo to build a virtual classroom in private namespaces." >&2)
-TEST = go test -exec '$(SUDO) env CI=$(CI) NIGHTGRID_CUTS=$(NIGHTGRID_CUTS) NIGHTGRID_STORM=$(NIGHTGRID_STORM) NIGHTGRID_AGAIN=$(1) NIGHTGRID_SAMPLES=$(NIGHTGRID_SAMPLES) RAPID_SEED=$(SEED) RAPID_NOFAILFILE=true NIGHTGRID_TEST_PROGRAMS=$(CURDIR)/.tools/programs'
+TEST = go test -exec '$(SUDO) env CI=$(CI) NIGHTGRID_CUTS=$(NIGHTGRID_CUTS) NIGHTGRID_STORM=$(NIGHTGRID_STORM) NIGHTGRID_AGAIN=$(1) NIGHTGRID_PEERS=$(PEERS) NIGHTGRID_SAMPLES=$(NIGHTGRID_SAMPLES) RAPID_SEED=$(SEED) RAPID_NOFAILFILE=true NIGHTGRID_TEST_PROGRAMS=$(CURDIR)/.tools/programs'
 # The tests in which the emulated firmware hung. The second time, that fails them.
 AGAIN := $(CURDIR)/.tools/again
 
@@ -19,8 +19,9 @@ TEST_NEEDS := $(DEMO_NEEDS) ncbi-blast+ cpio qemu-system-arm qemu-efi-aarch64 dn
 	docker-registry nfs-ganesha nfs-ganesha-vfs python3-numpy xz-utils swtpm
 BENCH_NEEDS := $(DEMO_NEEDS) busybox-static slurmctld slurmd slurm-client munge dnsmasq-base kea-dhcp4-server ethtool nbd-server e2fsprogs \
 	nfs-ganesha nfs-ganesha-vfs python3-numpy python3-scipy zstd
+COMPAT_NEEDS := $(DEMO_NEEDS) slurmctld slurmd slurm-client munge snakemake python3 nfs-ganesha nfs-ganesha-vfs
 
-.PHONY: build demo test lint quick-test vm-test soak fuzz bench install
+.PHONY: build demo test lint quick-test vm-test compat-test soak fuzz bench install
 
 build:
 	$(STATIC) -o bin/ ./cmd/...
@@ -62,6 +63,16 @@ vm-test: build
 	@: > $(AGAIN)
 	$(call TEST,$(AGAIN)) -count 1 -timeout 22m -parallel 3 ./qemu-tests $(ARGS)
 	@test ! -s $(AGAIN) || $(call TEST) -count 1 -v -run "^($$(sort -u $(AGAIN) | paste -sd '|'))$$" ./qemu-tests
+
+# Outside the checkout, since the tests' users must reach them.
+PEERS ?= /var/tmp/nightgrid-peers
+compat-test: build
+	@scripts/need $(COMPAT_NEEDS)
+	test -d $(PEERS)/clients || micromamba create -qy -p $(PEERS)/clients -c conda-forge python=3.12 submitit dask-jobqueue parsl
+	$(SAY_SUDO)
+	test -d $(PEERS)/htcondor || $(SUDO) scripts/unpack-htcondor $(PEERS)/htcondor
+	install -D -t .tools/programs/static bin/nightgrid*
+	$(call TEST) -count 1 -timeout 15m -parallel 3 ./qemu-tests/compat $(ARGS)
 
 soak:
 	scripts/plant-bugs .tools/programs/static/planted

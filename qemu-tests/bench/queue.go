@@ -59,6 +59,7 @@ func (b bench) queue() {
 	system.shell(system.pause)
 	rate := b.submitByAPI(system, pending, fromAShell())
 	took, memory := system.listing()
+	squeue, _ := b.asSlurm(system).listing()
 	bareRate := b.submitByAPI(system, pending, api.Submission{})
 	done()
 	slurm, done := b.slurm()
@@ -70,5 +71,6 @@ func (b bench) queue() {
 	ratio("Submitting: by our API, and by four sbatch loops", "/s", bareRate, pending/submitting.Seconds(), "10,000 /s")
 	ratio("That, with a shell's environment in each", "/s", rate, pending/submitting.Seconds(), "10,000 /s")
 	ratio("Listing them", "ms", took, theirTime, "0.5 x")
+	ratio("That, with our `squeue`", "ms", squeue, theirTime, "0.5 x")
 	ratio("The head's memory", "MiB", memory, theirMemory, "0.5 x")
 }
