@@ -59,7 +59,7 @@ func decodeJob(key, record []byte) (j *scheduler.Job, err error) {
 func historyKey(id job.ID) []byte { return binary.BigEndian.AppendUint64(nil, uint64(id)) }
 
 // Put stores jobs. A completed one cannot run again, so it sheds its
-// environment, which is most of its size and may hold secrets.
+// environment and its script, which are most of its size and may hold secrets.
 func (h *History) Put(jobs []*scheduler.Job) error {
 	return h.db.Update(func(tx *bbolt.Tx) error {
 		bucket, err := tx.CreateBucketIfNotExists([]byte(jobsBucket))
@@ -71,7 +71,10 @@ func (h *History) Put(jobs []*scheduler.Job) error {
 			stored := *j
 			if j.State() == job.Completed {
 				stored.Spec = new(*j.Spec)
-				stored.Spec.Env = job.Environment{}
+				if stored.Spec.Env = (job.Environment{}); j.Spec.Batch != nil {
+					stored.Spec.Batch = new(*j.Spec.Batch)
+					stored.Spec.Batch.Script = ""
+				}
 			}
 			encoded, err := wire.Marshal(&stored)
 			if err = errors.Join(err, bucket.Put(historyKey(j.ID), append(encoded, checksum(historyKey(j.ID), encoded)...))); err != nil {
