@@ -77,6 +77,9 @@ func (m *model) Submit(t *rapid.T) {
 		Time: hours.Draw(t, "limit"), Estimate: hours.Draw(t, "estimate"), Retries: rapid.IntRange(0, 1).Draw(t, "retries"),
 		IO: quantity.Bytes(rapid.IntRange(0, 2).Draw(t, "io")) * 60 * quantity.MiB, Divisible: rapid.Bool().Draw(t, "divisible"),
 	}
+	if spec.Divisible && spec.CPUs%2 == 0 {
+		spec.Shape = rapid.SampledFrom([]job.Shape{{}, {Nodes: 2}, {Nodes: 2, MemoryPerNode: true}, {CPUsPerTask: 2}}).Draw(t, "shape")
+	}
 	j := &Job{Spec: spec}
 	if array := rapid.SampledFrom([]string{"", "1-5", "0-20:4%2", "7", "workflow"}).Draw(t, "array"); array == "workflow" {
 		steps := make(job.Workflow, 4)

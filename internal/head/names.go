@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -87,4 +88,18 @@ func forward(ctx context.Context, query []byte) []byte {
 		}
 	}
 	return nil
+}
+
+// withoutName takes a machine's own name out of its hosts file. A resolver would prefer its loopback address to any other.
+func withoutName(hosts, name string) string {
+	var kept strings.Builder
+	for line := range strings.Lines(hosts) {
+		fields := strings.Fields(line)
+		if name == "localhost" || !slices.Contains(fields, name) {
+			kept.WriteString(line)
+		} else if fields = slices.DeleteFunc(fields, func(field string) bool { return field == name }); len(fields) > 1 {
+			kept.WriteString(strings.Join(fields, " ") + "\n")
+		}
+	}
+	return kept.String()
 }

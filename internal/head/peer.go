@@ -199,13 +199,13 @@ func (h *Head) admitNode(tx *journal.Tx, p *peer, hello link.Hello) (stale []job
 func (h *Head) describeSite(p *peer, welcome link.Welcome) link.Welcome {
 	trees, links := export.DebianRoot()
 	welcome.Roots = map[job.Image]link.Root{job.HostImage: {Trees: h.settings().site.Software, Links: h.settings().site.Links}, job.DebianImage: {Trees: trees, Links: links}}
-	// The head's own file calls the head 127.0.1.1, so the true address goes first.
+	// The head's own file calls the head 127.0.1.1, so the true address takes its place.
 	own, _ := os.Hostname()
 	hosts, _ := os.ReadFile("/etc/hosts")
 	if welcome.Hosts = fmt.Sprintf("%v %s\n", p.address, p.name); own != "localhost" && own != string(p.name) {
 		welcome.Hosts += fmt.Sprintf("%v %s\n", p.local, own)
 	}
-	welcome.Hosts += string(hosts)
+	welcome.Hosts += withoutName(string(hosts), own)
 	welcome.Search = "search " + strings.Join(resolverSettings("search"), " ") + "\n"
 	welcome.Time, welcome.Orders = time.Now(), h.ordersFor(p.name)
 	return welcome

@@ -137,21 +137,6 @@ func (h *host) killAll() {
 	}
 }
 
-// killSession goes beyond the process group, as shells and MPI's daemons make others.
-func killSession(leader int) {
-	_ = unix.Kill(-leader, unix.SIGKILL)
-	processes, _ := os.ReadDir("/proc")
-	for _, process := range processes {
-		var pid int
-		if _, err := fmt.Sscan(process.Name(), &pid); err != nil {
-			continue
-		}
-		if session, _ := unix.Getsid(pid); session == leader {
-			_ = unix.Kill(pid, unix.SIGKILL)
-		}
-	}
-}
-
 // execError is a program that could not be started, in Slurm's words.
 type execError struct {
 	action, path string

@@ -27,8 +27,7 @@ func HoldCommand() []string { return []string{Program, "hold"} }
 
 // Main runs one of those commands.
 func Main() error {
-	// By this name the agent keeps a job's signals from it.
-	_ = os.WriteFile("/proc/self/comm", []byte("nightgrid-step"), 0)
+	_ = os.WriteFile("/proc/self/comm", []byte(processName), 0)
 	switch os.Args[len(os.Args)-1] {
 	case "host":
 		Host(os.Stdin, os.Stdout)

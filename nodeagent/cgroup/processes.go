@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"nightgrid/internal/step"
 )
 
 func (g *Group) members(file string) (ids []int) {
@@ -27,18 +29,13 @@ func (g *Group) processes(init int) []int {
 }
 
 // programs also leaves out what launches steps, which would pass a signal on a second time.
-func (g *Group) programs(init int) []int { return slices.DeleteFunc(g.processes(init), isLauncher) }
-
-func isLauncher(pid int) bool {
-	name := read(fmt.Sprint("/proc/", pid), "comm")
-	return name == "srun\n" || name == "nightgrid-step\n"
-}
+func (g *Group) programs(init int) []int { return slices.DeleteFunc(g.processes(init), step.IsLauncher) }
 
 func isInStep(pid int) bool {
 	var parent int
 	_, rest, _ := strings.Cut(read(fmt.Sprint("/proc/", pid), "status"), "\nPPid:")
 	_, _ = fmt.Sscan(rest, &parent)
-	return parent > 1 && (isLauncher(parent) || isInStep(parent))
+	return parent > 1 && (step.IsLauncher(parent) || isInStep(parent))
 }
 
 // Terminate asks every process to end, and reports whether there was one.

@@ -3,13 +3,16 @@ package sandbox
 import (
 	"errors"
 	"os"
+	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"nightgrid/internal/job"
 	"nightgrid/internal/quantity"
+	"nightgrid/internal/step"
 	"nightgrid/internal/wire"
 )
 
@@ -66,8 +69,20 @@ func (t *tenancy) reap(first int) {
 		if exit.Code = status.ExitStatus(); status.Signaled() {
 			exit.Code, exit.Signal = job.ExitSignalBase+int(status.Signal()), status.Signal()
 		}
+		awaitLaunchers()
 		t.mu.Lock()
 		t.first, exit.Leftover = 0, unix.Kill(-1, unix.SIGKILL) == nil
 		t.mu.Unlock()
+	}
+}
+
+// awaitLaunchers gives srun a moment to end by itself, as mpirun does not wait for it.
+func awaitLaunchers() {
+	const patience = 2 * time.Second
+	isWork := func(pid int) bool { return pid != 1 && !step.IsLauncher(pid) }
+	for began := time.Now(); unix.Kill(-1, 0) == nil && time.Since(began) < patience && !slices.ContainsFunc(step.Processes(), isWork); {
+		if pid, _ := unix.Wait4(-1, nil, unix.WALL|unix.WNOHANG, nil); pid <= 0 {
+			time.Sleep(time.Millisecond)
+		}
 	}
 }
