@@ -18,10 +18,11 @@ QUICK_NEEDS := mmdebstrap debian-archive-keyring gcc libc6-dev python3 util-linu
 TEST_NEEDS := $(DEMO_NEEDS) ncbi-blast+ cpio qemu-system-arm qemu-efi-aarch64 dnsmasq-base isc-dhcp-relay nftables ethtool iproute2 mtools e2fsprogs \
 	docker-registry nfs-ganesha nfs-ganesha-vfs python3-numpy xz-utils swtpm
 BENCH_NEEDS := $(DEMO_NEEDS) busybox-static slurmctld slurmd slurm-client munge dnsmasq-base kea-dhcp4-server ethtool nbd-server e2fsprogs \
-	nfs-ganesha nfs-ganesha-vfs python3-numpy python3-scipy zstd
+	nfs-ganesha nfs-ganesha-vfs python3-numpy python3-scipy zstd openmpi-bin hpcc
 COMPAT_NEEDS := $(DEMO_NEEDS) slurmctld slurmd slurm-client munge snakemake python3 nfs-ganesha nfs-ganesha-vfs
+MPI_NEEDS := gcc mpich libmpich-dev openmpi-bin libopenmpi-dev hpcc
 
-.PHONY: build demo test lint quick-test vm-test compat-test soak fuzz bench install
+.PHONY: build demo test lint quick-test vm-test compat-test mpi-test soak fuzz bench install
 
 build:
 	$(STATIC) -o bin/ ./cmd/...
@@ -73,6 +74,10 @@ compat-test: build
 	test -d $(PEERS)/htcondor || $(SUDO) scripts/unpack-htcondor $(PEERS)/htcondor
 	install -D -t .tools/programs/static bin/nightgrid*
 	$(call TEST) -count 1 -timeout 15m -parallel 3 ./qemu-tests/compat $(ARGS)
+
+mpi-test:
+	@scripts/need $(MPI_NEEDS)
+	$(MAKE) vm-test ARGS='-v -run MPI -mpi'
 
 soak:
 	scripts/plant-bugs .tools/programs/static/planted

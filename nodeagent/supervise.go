@@ -1,6 +1,6 @@
 // Package nodeagent is a node: it joins a head and runs the jobs it is given.
 //
-// One program plays three parts. The supervisor, which is PID 1 on a booted
+// One program plays several parts. The supervisor, which is PID 1 on a booted
 // machine, starts the link process and acts when that ends or hangs. The link
 // process talks to the head and serves the FUSE mounts. Each sandbox's init
 // launches a job. Only inits, jobs and CRIU's drivers ever touch a FUSE mount.

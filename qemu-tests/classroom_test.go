@@ -58,6 +58,7 @@ func TestClassroom(t *testing.T) {
 
 	c.run(t, "Python", python)
 	c.run(t, "BLAST", blast)
+	c.run(t, "Steps", steps)
 	c.run(t, "Promise6Limits", limits)
 	c.run(t, "Promise7Isolation", isolation)
 	c.run(t, "Promise4HeadKilled", headKilled)

@@ -29,7 +29,7 @@ type host struct {
 
 // Host returns when its tasks have ended. It kills them if the launcher goes away.
 func Host(from io.Reader, to io.Writer) {
-	h, messages := &host{sender: sender{to: to}, input: make(chan []byte, 1)}, bufio.NewReader(from)
+	h, messages := &host{sender: sender{to: to}, input: make(chan []byte, chunksUnderWay)}, bufio.NewReader(from)
 	first, _, err := wire.Receive[message](messages)
 	if h.launch = first.Launch; err != nil || h.launch == nil || len(h.Args) == 0 {
 		return

@@ -95,7 +95,7 @@ func (s *Step) Run(ctx context.Context) (status int, err error) {
 	events := make(chan event)
 	for place := range s.Places {
 		conn := s.Connect(ctx, s.Places[place].Node)
-		l.hosts, l.hungry = append(l.hosts, &sender{to: conn}), append(l.hungry, make(chan struct{}, 1))
+		l.hosts, l.hungry = append(l.hosts, &sender{to: conn}), append(l.hungry, make(chan struct{}, chunksUnderWay))
 		go listen(ctx, place, conn, events)
 		l.hosts[place].send(message{Kind: prepare, Launch: l.launchAt(place)}, nil)
 	}
@@ -253,11 +253,14 @@ func (l *launcher) forwardSignals(ctx context.Context) {
 	}
 }
 
-// forwardInput sends each host one chunk at a time, so that a signal never waits behind input.
+// forwardInput sends no more than each host has room for, so that a signal never waits behind input.
 func (l *launcher) forwardInput(ctx context.Context) {
-	for buffer, n := make([]byte, maxChunk), 1; l.Input != nil && n > 0; {
+	for buffer, n, sent := make([]byte, maxChunk), 1, 0; l.Input != nil && n > 0; {
 		n, _ = io.ReadAtLeast(l.Input, buffer, 1)
 		l.tellAll(message{Kind: input}, buffer[:n])
+		if sent++; sent < chunksUnderWay {
+			continue
+		}
 		for _, hungry := range l.hungry {
 			select {
 			case <-hungry:

@@ -90,7 +90,11 @@ type message struct {
 	Size   Size           `cbor:"6,keyasint,omitzero"`
 }
 
-const maxChunk = 64 << 10
+const (
+	maxChunk = 64 << 10
+	// chunksUnderWay is how much input a host takes before it has asked for more.
+	chunksUnderWay = 8
+)
 
 var errKilled = errors.New("it was killed")
 
