@@ -43,7 +43,9 @@ func TestMPI(t *testing.T) {
 		sums(c, "srun -n 3 ./mpich met-by-srun", "3")
 		sums(c, "nightgrid run --nodes 2 mpirun.mpich ./mpich met-by-mpirun", "2")
 	})
-	c.run(t, "OpenMPI", func(c classroom) { sums(c, "sbatch -W -n 3 -o sum.out --wrap 'mpirun.openmpi ./openmpi' > id; cat sum.out", "3") })
+	c.run(t, "OpenMPI", func(c classroom) {
+		sums(c, "sbatch -W -n 3 -o sum.out --wrap 'mpirun.openmpi ./openmpi' > id; cat sum.out", "3")
+	})
 	c.run(t, "HPL", linpack)
 	c.run(t, "Promise6OutOfMemory", func(c classroom) {
 		end := c.alice.Wait(c.alice.Submit("--nodes", "2", "--mem", "80M", "srun", "sh", "-c", "[ $SLURM_NODEID = 0 ] && sleep 600 || tail /dev/zero"))

@@ -29,7 +29,9 @@ func (g *Group) processes(init int) []int {
 }
 
 // programs also leaves out what launches steps, which would pass a signal on a second time.
-func (g *Group) programs(init int) []int { return slices.DeleteFunc(g.processes(init), step.IsLauncher) }
+func (g *Group) programs(init int) []int {
+	return slices.DeleteFunc(g.processes(init), step.IsLauncher)
+}
 
 func isInStep(pid int) bool {
 	var parent int

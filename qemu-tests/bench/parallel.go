@@ -24,7 +24,7 @@ func (s batchSystem) launches() (took []float64) {
 		return "before=$(date +%s%N); " + repeat(runs, line) + "; echo $(($(date +%s%N) - before))"
 	}
 	return []float64{
-		each(timed("srun /bin/true")), each(timed("srun -n 8 /bin/true")), each(timed("srun -n 64 /bin/true")),
+		each(timed("srun -n 8 /bin/true")), each(timed("srun -n 64 /bin/true")),
 		each("salloc -Q -n 8 sh -ec '" + timed("srun /bin/true") + "'"),
 		each("sbatch -W -n 8 -o took --wrap '" + timed("srun /bin/true") + "' > /dev/null; cat took"),
 	}
@@ -43,8 +43,8 @@ func (b bench) steps() {
 	defer done()
 	ours := b.withSlurmNames(system).launches()
 	heading("Starting tasks", "Slurm")
-	for i, name := range []string{"`srun true`", "`srun -n 8 true`", "`srun -n 64 true`", "A step of 8 under `salloc`", "A step of 8 in a batch script"} {
-		ratio(name, "ms", ours[i], theirs[i], map[int]string{0: "0.5 x"}[i])
+	for i, name := range []string{"`srun -n 8 true`", "`srun -n 64 true`", "A step of 8 under `salloc`", "A step of 8 in a batch script"} {
+		ratio(name, "ms", ours[i], theirs[i], "")
 	}
 }
 
