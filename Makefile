@@ -51,7 +51,7 @@ $(LINT):
 
 quick-test:
 	@scripts/need $(QUICK_NEEDS)
-	go build -race -o .tools/programs/race/ ./cmd/nightgrid
+	go build -race -ldflags='-s -w' -o .tools/programs/race/ ./cmd/nightgrid
 	go test ./internal/layout
 	$(SAY_SUDO)
 	$(call TEST) -race -parallel 12 $$(go list ./... | grep -v -e /qemu-tests -e /internal/layout)

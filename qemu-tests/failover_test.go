@@ -9,6 +9,7 @@ import (
 	"nightgrid/internal/job"
 	"nightgrid/internal/lab"
 	"nightgrid/internal/lab/labtest"
+	"nightgrid/internal/link"
 	"nightgrid/internal/mac"
 	"nightgrid/internal/room"
 )
@@ -63,7 +64,7 @@ func TestPromise1WhicheverHeadDies(t *testing.T) {
 
 	// A moment before the morning.
 	lesson := s.morning()
-	<-time.After(time.Until(lesson.Start.Add(-margin - time.Second)))
+	<-time.After(time.Until(lesson.Start.Add(-margin - link.EvictLead - time.Second)))
 	leader := heads.leader()
 	leader.die()
 	s.at(witness).backBefore(lesson, 1, early)
@@ -71,11 +72,11 @@ func TestPromise1WhicheverHeadDies(t *testing.T) {
 	heads.settle()
 
 	// A moment before the evening.
-	early.CutPower()
 	id = s.alice.Submit("--no-sleep", "true")
 	<-time.After(time.Until(s.evening().Add(-time.Second)))
 	leader = heads.leader()
 	leader.die()
+	early.CutPower()
 	labtest.Equal(s.Room, "the night's job", s.at(heads.besides(leader)[0]).alice.Wait(id).State, job.Completed)
 	leader.revive()
 	heads.settle()

@@ -206,7 +206,7 @@ func (s *storm) round() {
 	// Each new leader gives a node its full time again.
 	s.Until("the node's jobs to run elsewhere", func() bool {
 		nodes, _ := s.leader().Client.Nodes(s.T.Context())
-		return time.Since(cut) > link.LostAfter && slices.ContainsFunc(nodes, func(n api.Node) bool { return n.State == api.Off })
+		return time.Since(cut) > link.LostAfter && slices.ContainsFunc(nodes, func(n api.Node) bool { return n.State == api.Lost })
 	})
 	s.Must(node.Unmute(lab.Switch))
 }
