@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"nightgrid/internal/api"
 	"nightgrid/internal/job"
@@ -43,7 +44,8 @@ type history struct {
 	acknowledged map[string]job.ID
 	lives        map[string]map[int]life
 	// told are results that users were given while the faults went on.
-	told map[string]api.Job
+	told   map[string]api.Job
+	latest life // of those that have run for about a second
 }
 
 func newHistory() *history {
@@ -69,6 +71,19 @@ func (h *history) note(s sign) {
 		l, known = h.lives[s.name][s.attempt]
 	}
 	h.lives[s.name][s.attempt] = life{s.id, cmp.Or(l.first, s.at), s.at, s.last}
+	if age := s.at - l.first; s.attempt == 1 && age > 1 && age < 2 && !s.last {
+		h.latest = l
+	}
+}
+
+// justBegun gives a long job that has most of its time ahead, or zero.
+func (h *history) justBegun() (id job.ID) {
+	h.locked(func() {
+		if time.Since(time.Unix(int64(h.latest.first), 0)) < 6*time.Second {
+			id = h.latest.id
+		}
+	})
+	return id
 }
 
 func (h *history) counts() (acknowledged, begun int) {

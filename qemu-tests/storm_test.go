@@ -149,9 +149,9 @@ func (s *storm) submit(ctx context.Context, state, dir string, names *atomic.Int
 			continue
 		}
 		number, fifths := names.Add(1), 0
-		// At any time, each node has a job that outlasts its lease.
-		if number <= 6 || number%int64(max(jobs/100, 100)) == 0 {
-			fifths = int((link.LostAfter + 2*time.Second) / (200 * time.Millisecond))
+		// Now and then a job outlasts a node's lease.
+		if number%int64(max(jobs/200, 100)) == 1 {
+			fifths = int((link.LostAfter + 4*time.Second) / (200 * time.Millisecond))
 		}
 		name := fmt.Sprint("s", number)
 		submission := api.Submission{Key: name, Name: name, Dir: api.Text(dir), Env: []api.Text{"PATH=/usr/bin"},
@@ -176,19 +176,20 @@ func (s *storm) submit(ctx context.Context, state, dir string, names *atomic.Int
 
 // round has each fault of the heads once, and meanwhile cuts a node off until it is lost.
 func (s *storm) round() {
+	var long job.ID
 	var node *lab.Host
-	s.Until("a long job", func() bool {
-		jobs, _ := s.leader().Client.Jobs(s.T.Context(), false)
-		for _, j := range jobs {
-			if j.State == job.Running && len(s.livesOf(j.Name)) > 0 && j.Attempts == 1 {
-				node = s.nodes[j.Node[len("node")]-'1']
-			}
+	s.Until("a long job to begin", func() bool {
+		if long = s.justBegun(); long == 0 {
+			return false
+		}
+		j, _ := s.leader().Client.Job(s.T.Context(), job.Ref{Job: long})
+		if j.State == job.Running && j.Attempts == 1 {
+			node = s.nodes[j.Node[len("node")]-'1']
 		}
 		return node != nil
 	})
 	s.Must(node.Mute(lab.Switch))
 	s.faults["node cut off"]++
-	cut := time.Now()
 	faults := s.headFaults()
 	kinds := slices.Sorted(maps.Keys(faults))
 	s.random.Shuffle(len(kinds), func(i, j int) { kinds[i], kinds[j] = kinds[j], kinds[i] })
@@ -205,15 +206,10 @@ func (s *storm) round() {
 	}
 	// Each new leader gives a node its full time again.
 	s.Until("the node's jobs to run elsewhere", func() bool {
-		nodes, _ := s.leader().Client.Nodes(s.T.Context())
-		return time.Since(cut) > link.LostAfter && slices.ContainsFunc(nodes, func(n api.Node) bool { return n.State == api.Lost })
+		j, _ := s.leader().Client.Job(s.T.Context(), job.Ref{Job: long})
+		return j.Attempts > 1
 	})
 	s.Must(node.Unmute(lab.Switch))
-}
-
-func (h *history) livesOf(name string) (lives map[int]life) {
-	h.locked(func() { lives = maps.Clone(h.lives[name]) })
-	return lives
 }
 
 func (s *storm) headFaults() map[string]func(victim member) (heal func()) {
