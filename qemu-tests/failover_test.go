@@ -29,6 +29,15 @@ func (s *school) evening() time.Time {
 	return end
 }
 
+// shortLessonKnownTo returns once another member has the calendar.
+func (s *school) shortLessonKnownTo(other *school) room.Span {
+	lesson := s.lessonIn(link.EvictLead+10*time.Second, time.Second)
+	s.Until("another member to have the calendar", func() bool {
+		return strings.Contains(other.root.Shell("cat $NIGHTGRID_STATE/private/calendars/*"), lesson.End.UTC().Format(time.RFC3339))
+	})
+	return lesson
+}
+
 func TestPromise1WhicheverHeadDies(t *testing.T) {
 	t.Parallel()
 	s := newSchool(t, lab.Serial+ownNetwork, "")
@@ -82,19 +91,13 @@ func TestPromise1WhicheverHeadDies(t *testing.T) {
 	heads.settle()
 
 	// With two of three down, the room goes to a short lesson and comes back from it.
-	lesson = s.morning()
-	lesson.End = lesson.Start.Add(time.Second)
-	s.lessons(lesson)
-	s.Until("the second head to have the calendar", func() bool {
-		return strings.Contains(there.root.Shell("cat $NIGHTGRID_STATE/private/calendars/*"), lesson.End.UTC().Format(time.RFC3339))
-	})
+	lesson = s.shortLessonKnownTo(there)
 	first.die()
 	witness.die()
 	there.backBefore(lesson, 2, early)
 	there.Contains(there.alice.Try("submit", "true").Stderr, "no majority")
-	early.CutPower()
 	there.Until("grid mode", func() bool { return there.room().Mode == room.Grid })
-	s.Must(early.PowerOn())
+	s.monitor(early, "system_reset")
 	there.Node(early, api.Waiting)
 	witness.revive()
 	there.Node(early, api.Ready)
@@ -129,21 +132,15 @@ func TestTwoGatewayRoomsWithOneSubnet(t *testing.T) {
 	s.alice.UntilPrinted(id+"_2", "from the head")
 
 	// The first room is cut off, keeps its timetable, and returns.
-	lesson := s.morning()
-	lesson.End = lesson.Start.Add(time.Second)
-	s.lessons(lesson)
-	s.Until("the gateway to have the calendar", func() bool {
-		return strings.Contains(rooms[0].root.Shell("cat $NIGHTGRID_STATE/private/calendars/*"), lesson.End.UTC().Format(time.RFC3339))
-	})
+	lesson := s.shortLessonKnownTo(rooms[0])
 	s.Must(rooms[0].Mute(lab.Campus))
 	s.alice.Write("go", "")
 	rooms[0].backBefore(lesson, 1, pcs[0])
 	labtest.Equal(s.Room, "the array", s.alice.Wait(id).State, job.Completed)
 	labtest.Equal(s.Room, "where its tasks ended", s.alice.Shell("cat ran*"), "two\ntwo\n")
 	s.Contains(s.root.Try("doctor").Stdout, "lab-1 [head-away]")
-	pcs[0].CutPower()
 	rooms[0].Until("grid mode", func() bool { return rooms[0].room().Mode == room.Grid })
-	s.Must(pcs[0].PowerOn())
+	s.monitor(pcs[0], "system_reset")
 	rooms[0].Node(pcs[0], api.Waiting)
 	s.Must(rooms[0].Unmute(lab.Campus))
 	s.Node(pcs[0], api.Ready)

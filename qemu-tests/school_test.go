@@ -56,9 +56,11 @@ func (s *school) lessons(spans ...room.Span) {
 // morning sets a lesson whose margin begins shortly, and waits until the nodes know.
 func (s *school) morning() room.Span { return s.morningIn(link.EvictLead + 10*time.Second) }
 
-func (s *school) morningIn(left time.Duration) room.Span {
+func (s *school) morningIn(left time.Duration) room.Span { return s.lessonIn(left, time.Hour) }
+
+func (s *school) lessonIn(left, length time.Duration) room.Span {
 	start := time.Now().Add(left + margin).Truncate(time.Second)
-	lesson := room.Span{Start: start, End: start.Add(time.Hour)}
+	lesson := room.Span{Start: start, End: start.Add(length)}
 	s.lessons(lesson)
 	s.Until("the head to read the calendar", func() bool { return s.room().Until.Equal(start.Add(-margin)) })
 	<-time.After(link.Heartbeat * 3 / 2)
