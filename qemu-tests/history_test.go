@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -116,8 +117,8 @@ func (h *history) check(result func(job.ID) (api.Job, string, error)) (breaches 
 				note(overlapping, "attempt %d ran %.1f s into the next", attempts[i-1], lives[attempts[i-1]].last-lives[attempt].first)
 			}
 		}
-		completed := end.State == job.Completed && lives[end.Attempts].finished && output == fmt.Sprintln(name, end.Attempts)
-		if givenUp := end.State == job.Lost && end.Attempts >= 3; !completed && !givenUp {
+		completed := end.State == job.Completed && lives[end.Attempts].finished && output == printedBy(name, end.Attempts)
+		if givenUp := end.State == job.Held && end.Attempts >= 3; !completed && !givenUp {
 			note(wrongResult, "it is %s after %d attempts (%s), printed %q, and lived %v", end.State, end.Attempts, end.Reason, output, lives)
 		}
 		if told, was := h.told[name]; was && (told.State != end.State || told.Attempts != end.Attempts || told.Node != end.Node) {
@@ -125,4 +126,12 @@ func (h *history) check(result func(job.ID) (api.Job, string, error)) (breaches 
 		}
 	}
 	return breaches, reruns
+}
+
+// printedBy has every tenth job print, since a log costs more than the rest of a job.
+func printedBy(name string, attempt int) string {
+	if !strings.HasSuffix(name, "1") {
+		return ""
+	}
+	return fmt.Sprintln(name, attempt)
 }

@@ -27,7 +27,9 @@ import (
 
 // stormJob takes its name and how many fifths of a second to run.
 const stormJob = `say() { echo $0 $NIGHTGRID_JOB_ID $NIGHTGRID_ATTEMPT $EPOCHREALTIME $1 > /dev/udp/127.0.0.1/9000; }
-say false; for ((i = 0; i < $1; i++)); do sleep 0.2; say false; done; echo $0 $NIGHTGRID_ATTEMPT; say true`
+say false; for ((i = 0; i < $1; i++)); do sleep 0.2; say false; done; [[ $0 != *1 ]] || echo $0 $NIGHTGRID_ATTEMPT; say true`
+
+const callers = 16
 
 // storm is a site of real processes that takes jobs while faults follow one another.
 type storm struct {
@@ -74,7 +76,7 @@ func weather(t *testing.T, program string, jobs int) map[breach][]string {
 	s.site = newSite(r, program, "[heads]\nshared_storage = ['"+alice.Home+"']\n")
 	s.gather()
 	for number := 1; number <= 2; number++ {
-		host, _, err := r.JoinFromSwitch(r.Context(), number, "--cpus", "16")
+		host, _, err := r.JoinFromSwitch(r.Context(), number, "--cpus", "48")
 		r.Must(err)
 		s.nodes = append(s.nodes, host)
 		s.record(host)
@@ -86,7 +88,7 @@ func weather(t *testing.T, program string, jobs int) map[breach][]string {
 	defer submitting.Wait()
 	defer calm()
 	var names atomic.Int64
-	for caller := range 4 {
+	for caller := range callers {
 		submitting.Go(func() { s.submit(users, s.members[caller%2].State(), alice.Home, &names, jobs) })
 	}
 	for acknowledged := 0; acknowledged < jobs; acknowledged, _ = s.counts() {
@@ -97,7 +99,7 @@ func weather(t *testing.T, program string, jobs int) map[breach][]string {
 	s.settle()
 	r.Until("the queue to empty", func() bool {
 		unfinished, err := r.Client.Jobs(t.Context(), false)
-		return err == nil && len(unfinished) == 0
+		return err == nil && !slices.ContainsFunc(unfinished, func(j *api.Job) bool { return j.State != job.Held })
 	})
 	breaches, reruns := s.check(func(id job.ID) (api.Job, string, error) {
 		var output []byte
@@ -144,7 +146,7 @@ func (s *storm) submit(ctx context.Context, state, dir string, names *atomic.Int
 	defer client.Close()
 	var waiting sync.WaitGroup
 	defer waiting.Wait()
-	for ticks := time.Tick(2 * time.Minute / time.Duration(jobs)); ctx.Err() == nil; <-ticks {
+	for ticks := time.Tick(callers * 30 * time.Second / time.Duration(jobs)); ctx.Err() == nil; <-ticks {
 		if acknowledged, begun := s.counts(); acknowledged-begun > 2000 {
 			continue
 		}
