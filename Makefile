@@ -3,9 +3,14 @@ PREFIX ?= /usr/local
 SEED ?= 1
 NIGHTGRID_SAMPLES ?= $(abspath ../shared/data)
 LINT := .tools/golangci-lint-v2.15.0
-STATIC := CGO_ENABLED=0 go build -trimpath -ldflags='-s -w'
+VERSION ?= $(shell git log -1 --format=0.1~%cd.%h --date=format:%Y%m%d%H%M 2>/dev/null || echo 0.1~0)
+STATIC := CGO_ENABLED=0 go build -trimpath -ldflags='-s -w -X main.version=$(VERSION)'
 SLURM_NAMES := sbatch srun salloc squeue scancel sinfo sacct scontrol sacctmgr qsub qstat qdel
-OTHER_ARCH := $(filter-out $(shell go env GOARCH),amd64 arm64)
+OWN_ARCH := $(shell go env GOARCH)
+ARCH := $(OWN_ARCH)
+OTHER_ARCH := $(filter-out $(ARCH),amd64 arm64)
+BIN := $(if $(filter $(OWN_ARCH),$(ARCH)),bin,.tools/$(ARCH))
+TO = $(DESTDIR)$(PREFIX)
 # A virtual classroom is namespaces, and those need root.
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=NIGHTGRID_CACHE)
 SAY_SUDO := $(if $(SUDO),@echo "Using sudo to build a virtual classroom in private namespaces." >&2)
@@ -22,14 +27,14 @@ BENCH_NEEDS := $(DEMO_NEEDS) busybox-static slurmctld slurmd slurm-client munge 
 COMPAT_NEEDS := $(DEMO_NEEDS) slurmctld slurmd slurm-client munge snakemake python3 nfs-ganesha nfs-ganesha-vfs
 MPI_NEEDS := gcc mpich libmpich-dev openmpi-bin libopenmpi-dev hpcc
 
-.PHONY: build demo test lint quick-test vm-test compat-test mpi-test soak fuzz bench install
+.PHONY: build demo test lint quick-test vm-test compat-test mpi-test soak fuzz bench install dist dist-test
 
 build:
-	$(STATIC) -o bin/ ./cmd/...
-	GOARCH=$(OTHER_ARCH) $(STATIC) -o bin/nightgrid-agent-$(OTHER_ARCH) ./cmd/nightgrid-agent
-	GOOS=windows GOARCH=amd64 $(STATIC) -o bin/ ./cmd/nightgrid-desktop
-	mkdir -p bin/slurm
-	for name in $(SLURM_NAMES); do ln -sf ../nightgrid bin/slurm/$$name; done
+	GOARCH=$(ARCH) $(STATIC) -o $(BIN)/ ./cmd/...
+	GOARCH=$(OTHER_ARCH) $(STATIC) -o $(BIN)/nightgrid-agent-$(OTHER_ARCH) ./cmd/nightgrid-agent
+	GOOS=windows GOARCH=amd64 $(STATIC) -o $(BIN)/ ./cmd/nightgrid-desktop
+	mkdir -p $(BIN)/slurm
+	for name in $(SLURM_NAMES); do ln -sf ../nightgrid $(BIN)/slurm/$$name; done
 
 demo: build
 	@scripts/need $(DEMO_NEEDS)
@@ -42,6 +47,8 @@ lint: $(LINT)
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
 	go vet ./...
 	$(LINT) run
+	go vet -tags manual ./cmd/nightgrid
+	$(LINT) run --build-tags manual ./cmd/nightgrid
 	GOOS=windows go vet ./cmd/nightgrid-desktop ./internal/desktop
 	GOOS=windows $(LINT) run ./cmd/nightgrid-desktop ./internal/desktop
 
@@ -96,7 +103,18 @@ bench: build
 	$(SUDO) .tools/bench $(CURDIR)/bin/nightgrid $(ARGS)
 
 install: build
-	install -D -m 755 -t $(DESTDIR)$(PREFIX)/bin bin/nightgrid
-	install -D -m 755 -t $(DESTDIR)$(PREFIX)/lib/nightgrid bin/nightgrid-agent*
-	install -d $(DESTDIR)$(PREFIX)/lib/nightgrid/slurm
-	for name in $(SLURM_NAMES); do ln -sf ../../../bin/nightgrid $(DESTDIR)$(PREFIX)/lib/nightgrid/slurm/$$name; done
+	install -D -m 755 -t $(TO)/bin $(BIN)/nightgrid
+	install -D -m 755 -t $(TO)/lib/nightgrid $(BIN)/nightgrid-agent* $(BIN)/nightgrid-desktop*
+	install -d $(TO)/lib/nightgrid/slurm $(TO)/lib/systemd/system $(TO)/share/doc/nightgrid
+	for name in $(SLURM_NAMES); do ln -sf ../../../bin/nightgrid $(TO)/lib/nightgrid/slurm/$$name; done
+	umask 022; sed 's|@PREFIX@|$(PREFIX)|' packaging/nightgrid.service > $(TO)/lib/systemd/system/nightgrid.service
+	umask 022; CGO_ENABLED=0 go run -trimpath -tags manual ./cmd/nightgrid $(TO)/share
+	umask 022; cp -r --no-preserve=mode README.md CHANGELOG.md LICENSE docs $(TO)/share/doc/nightgrid; packaging/notices > $(TO)/share/doc/nightgrid/NOTICES
+
+dist:
+	rm -rf dist; mkdir dist
+	for arch in amd64 arm64; do packaging/pack $(VERSION) $$arch || exit; done
+	cp bin/nightgrid-desktop.exe dist/
+
+dist-test: dist
+	$(MAKE) vm-test ARGS='-v -run Installed -packages $(CURDIR)/dist'

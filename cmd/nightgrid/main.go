@@ -1,3 +1,5 @@
+//go:build !manual
+
 // Command nightgrid is the head node, and every command that talks to it.
 package main
 
@@ -21,7 +23,7 @@ func main() {
 		part = export.RunHelper
 	}
 	if part == nil {
-		os.Exit(cli.Execute(context.Background(), cli.Root(serveCommand(), agentCommand(), kitCommand(), demoCommand(), cli.HeadCommand(restoreCommand()))))
+		os.Exit(cli.Execute(context.Background(), commands()))
 	}
 	if err := part(); err != nil {
 		fmt.Fprintf(os.Stderr, "%s: %v\n", os.Args[0], err)

@@ -3,9 +3,11 @@
 package calendar
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -116,7 +118,8 @@ func (r *reading) spend() error {
 
 // ParseZone reads a name such as Europe/Berlin, or Windows's name for it.
 func ParseZone(name string) (*time.Location, error) {
-	if zone := knownZone(name); zone != nil {
+	capitalised := regexp.MustCompile(`[a-z]+`).ReplaceAllStringFunc(strings.ToLower(name), func(word string) string { return strings.ToUpper(word[:1]) + word[1:] })
+	if zone := cmp.Or(knownZone(name), knownZone(capitalised), knownZone(strings.ToUpper(name))); zone != nil {
 		return zone, nil
 	}
 	if zone := ics.WindowsTimezoneToIANA(name); zone != nil {

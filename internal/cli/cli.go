@@ -40,6 +40,7 @@ func Root(more ...*cobra.Command) *cobra.Command {
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.PersistentFlags().String("state", "", "the head's state `directory` (default $NIGHTGRID_STATE, or "+defaultState+")")
 	root.SetFlagErrorFunc(explainFlag)
+	teachCompletion(root)
 	return root
 }
 

@@ -36,7 +36,7 @@ func HeadCommand(more ...*cobra.Command) *cobra.Command {
 			}
 			return err
 		}),
-		Command("remove NAME", "Take one out of the site for good", func(cmd *cobra.Command, args []string) error {
+		Command("remove HEAD", "Take one out of the site for good", func(cmd *cobra.Command, args []string) error {
 			return connect(cmd).RemoveHead(cmd.Context(), args[0])
 		}),
 		Command("backup FILE", "Copy the state of the running head into a file", backUp))...)

@@ -30,7 +30,7 @@ func imageCommand() *cobra.Command {
 	list := listing("list", "List the images that you can run", func(cmd *cobra.Command, _ []string) ([]api.Image, error) {
 		return connect(cmd).Images(cmd.Context())
 	}, showImages)
-	remove := Command("remove NAME...", "Remove images; jobs that have one keep it", func(cmd *cobra.Command, args []string) error {
+	remove := Command("remove IMAGE...", "Remove images; jobs that have one keep it", func(cmd *cobra.Command, args []string) error {
 		client := connect(cmd)
 		return forEach(cmd, args, func(name string) error { return client.RemoveImage(cmd.Context(), name) })
 	})
