@@ -18,11 +18,12 @@ func (h *Head) float() {
 		if address == nil {
 			address, err = floating.Find(h.floating)
 		}
-		if err != nil {
+		switch {
+		case err != nil:
 			address = nil
-		} else if h.journal.Vouched() || h.isLone() {
+		case h.journal.Vouched() || h.isLone():
 			err = address.Hold()
-		} else {
+		default:
 			address.Release()
 		}
 		if h.floatTrouble.Store(nil); err != nil {

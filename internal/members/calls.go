@@ -60,7 +60,7 @@ func (s Stream[Question]) Handle(routes *http.ServeMux, serve func(ctx context.C
 			panic(http.ErrAbortHandler)
 		} else if err != nil {
 			w.WriteHeader(http.StatusConflict)
-			_, _ = io.WriteString(w, err.Error())
+			_, _ = io.WriteString(w, err.Error()) //nolint:gosec // no browser reads it
 		}
 	})
 }
