@@ -139,15 +139,15 @@ func (h *Head) requeue(tx *journal.Tx, node job.NodeName, why string) {
 
 func (h *Head) cancel(tx *journal.Tx, ref job.Ref) {
 	j := tx.Queue.Job(ref.Job)
-	for number, task := range j.Tasks {
-		if (task.State == job.Pending || task.State == job.Held) && (ref.Task == nil || *ref.Task == number) {
+	for _, number := range j.Numbers(ref) {
+		if task := j.Tasks[number]; task != nil && (task.State == job.Pending || task.State == job.Held) {
 			tx.After(func() { h.forgetFiles(j.Spec.Owner.UID, job.Attempt{Job: ref.Job, Task: number}) })
 		}
 	}
 	tx.DoQueue(scheduler.Change{Cancel: &ref})
 	tx.After(func() { h.tidySaves(ref) })
-	for number, task := range j.Tasks {
-		if task.Stopping && (ref.Task == nil || *ref.Task == number) {
+	for _, number := range j.Numbers(ref) {
+		if task := j.Tasks[number]; task != nil && task.Stopping {
 			h.stopAttempt(tx, task)
 		}
 	}
