@@ -97,17 +97,6 @@ func (s batchSystem) number(script string) float64 {
 	return get(strconv.ParseFloat(printed, 64))
 }
 
-func (b bench) throughSlurmsNames(system batchSystem, theirs jobFigures) {
-	ours := b.asSlurm(system).measure()
-	heading("Through Slurm's names", "Slurm")
-	ratio("`sbatch` of an array of 1,000", "/s", ours.array, theirs.array, "15 x")
-	ratio("`sbatch` of an array of 100,000, beside Slurm's 1,000", "/s", b.asSlurm(system).arrayRate(100_000), theirs.array, "15 x")
-	ratio("500 unrelated jobs from a loop of `sbatch`", "/s", ours.unrelated, theirs.unrelated, "5 x")
-	ratio("`sbatch` in a row", "/s", ours.submits, theirs.submits, "1 x")
-	ratio("`sbatch` to first instruction", "ms", ours.latency, theirs.latency, "0.02 x")
-	ratio("Round trip of `srun true`", "ms", ours.roundTrip, theirs.roundTrip, "0.5 x")
-}
-
 func (b bench) jobs() {
 	slurm, done := b.slurm()
 	theirs := slurm.measure()
@@ -127,7 +116,6 @@ func (b bench) jobs() {
 	ratio("Submit to first instruction", "ms", ours.latency, theirs.latency, "0.02 x")
 	ratio("That, in a new directory", "ms", ours.firstLatency, theirs.firstLatency, "0.02 x")
 	ratio("Round trip of `run true`", "ms", ours.roundTrip, theirs.roundTrip, "0.5 x")
-	b.throughSlurmsNames(system, theirs)
 	var inside, outside float64
 	for range 3 {
 		inside, outside = max(inside, system.number("$NG run env "+multiply)), max(outside, system.number(multiply))

@@ -38,7 +38,7 @@ func main() {
 		name string
 		run  func()
 	}{
-		{"jobs", b.jobs}, {"queue", b.queue}, {"scale", b.scale}, {"dhcp", b.dhcp}, {"tftp", b.tftp}, {"boot", b.boot}, {"files", b.files}, {"nfs", b.nfs}, {"images", b.images}, {"sleep", b.sleep},
+		{"jobs", b.jobs}, {"sbatch", b.sbatch}, {"queue", b.queue}, {"scale", b.scale}, {"dhcp", b.dhcp}, {"tftp", b.tftp}, {"boot", b.boot}, {"files", b.files}, {"nfs", b.nfs}, {"images", b.images}, {"sleep", b.sleep},
 		{"backup", b.backup}, {"steps", b.steps}, {"hpl", b.linpack}, {"failover", b.failover},
 	} {
 		if len(os.Args) == 2 || slices.Contains(os.Args[2:], section.name) {

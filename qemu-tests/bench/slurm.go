@@ -42,3 +42,23 @@ func (b bench) slurm() (batchSystem, func()) {
 	must(slurm.StartNode(b.ctx, "node"), os.Mkdir(room.Path("work"), 0o755))
 	return inSlurmsWords(batchSystem{room: room}, slurm.Env...), done
 }
+
+func (b bench) sbatch() {
+	slurm, done := b.slurm()
+	const withFiles = "sbatch --array 1-1000 --wrap /bin/true"
+	theirs := slurm.measure()
+	_, theirFiles := slurm.rates(1000, withFiles)
+	done()
+	system, done := b.oneNode()
+	defer done()
+	ours := b.asSlurm(system).measure()
+	_, ourFiles := b.asSlurm(system).rates(1000, withFiles)
+	heading("Through Slurm's names", "Slurm")
+	ratio("`sbatch` of an array of 1,000", "/s", ours.array, theirs.array, "15 x")
+	ratio("That, with a file of output for each", "/s", ourFiles, theirFiles, "")
+	ratio("500 unrelated jobs from a loop of `sbatch`", "/s", ours.unrelated, theirs.unrelated, "5 x")
+	ratio("`sbatch` in a row", "/s", ours.submits, theirs.submits, "1 x")
+	ratio("`sbatch` to first instruction", "ms", ours.latency, theirs.latency, "0.02 x")
+	ratio("Round trip of `srun true`", "ms", ours.roundTrip, theirs.roundTrip, "0.5 x")
+	ratio("An array of 100,000, beside Slurm's 1,000", "/s", b.asSlurm(system).arrayRate(100_000), theirs.array, "15 x")
+}
