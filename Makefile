@@ -27,7 +27,7 @@ BENCH_NEEDS := $(DEMO_NEEDS) busybox-static slurmctld slurmd slurm-client munge 
 COMPAT_NEEDS := $(DEMO_NEEDS) slurmctld slurmd slurm-client munge snakemake python3 nfs-ganesha nfs-ganesha-vfs
 MPI_NEEDS := gcc mpich libmpich-dev openmpi-bin libopenmpi-dev hpcc
 
-.PHONY: build demo test lint quick-test vm-test compat-test mpi-test soak fuzz bench install dist dist-test
+.PHONY: build demo test lint quick-test vm-test compat-test mpi-test dashboard-test soak fuzz bench install dist dist-test
 
 build:
 	GOARCH=$(ARCH) $(STATIC) -o $(BIN)/ ./cmd/...
@@ -86,6 +86,13 @@ mpi-test:
 	@scripts/need $(MPI_NEEDS)
 	$(MAKE) vm-test ARGS='-v -run MPI -mpi'
 
+# With PICTURES=directory, it keeps a picture of each page.
+dashboard-test: build
+	@scripts/need $(DEMO_NEEDS) chromium fonts-dejavu-core prometheus curl
+	install -D -t .tools/programs/static bin/nightgrid*
+	$(SAY_SUDO)
+	$(call TEST) -count 1 -timeout 15m -v ./qemu-tests/dashboard $(ARGS) -args -pictures '$(abspath $(PICTURES))'
+
 soak:
 	scripts/plant-bugs .tools/programs/static/planted
 	trap 'rm .tools/programs/static/planted' EXIT; NIGHTGRID_CUTS=20 NIGHTGRID_STORM=100000 $(MAKE) vm-test ARGS='-v -timeout 2h -parallel 1 -run "PowerCuts|Storm"'
@@ -109,7 +116,7 @@ install: build
 	for name in $(SLURM_NAMES); do ln -sf ../../../bin/nightgrid $(TO)/lib/nightgrid/slurm/$$name; done
 	umask 022; sed 's|@PREFIX@|$(PREFIX)|' packaging/nightgrid.service > $(TO)/lib/systemd/system/nightgrid.service
 	umask 022; CGO_ENABLED=0 go run -trimpath -tags manual ./cmd/nightgrid $(TO)/share
-	umask 022; cp -r --no-preserve=mode README.md CHANGELOG.md LICENSE docs $(TO)/share/doc/nightgrid; packaging/notices > $(TO)/share/doc/nightgrid/NOTICES
+	umask 022; cp -r --no-preserve=mode README.md CHANGELOG.md LICENSE docs monitoring $(TO)/share/doc/nightgrid; packaging/notices > $(TO)/share/doc/nightgrid/NOTICES
 
 dist:
 	rm -rf dist; mkdir dist

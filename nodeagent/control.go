@@ -14,6 +14,7 @@ import (
 
 	"nightgrid/internal/link"
 	"nightgrid/internal/wire"
+	"nightgrid/nodeagent/sensors"
 	"nightgrid/nodeagent/speed"
 	"nightgrid/nodeagent/system"
 )
@@ -124,12 +125,13 @@ func (n *node) listen(ctx context.Context, control net.Conn) error {
 func (n *node) talk(ctx context.Context, control net.Conn, heard <-chan error) error {
 	beats := time.NewTicker(link.Heartbeat)
 	defer beats.Stop()
-	gauge := speed.NewGauge(os.DirFS("/"))
+	gauge, vitals := speed.NewGauge(os.DirFS("/")), sensors.New(os.DirFS("/"), time.Now())
 	for beat := true; ; {
 		message := link.FromNode{Reports: n.runner.reports(beat), Log: n.lines.take()}
 		if beat {
 			message.Beat, message.Sleepers = n.lease.clock(), n.runner.sleepers()
 			message.Condition = link.Condition{Throttling: gauge.Throttling(time.Now()), Load: gauge.Load() / float64(runtime.NumCPU())}
+			message.Vitals = vitals.Read(time.Now())
 			n.alive()
 		}
 		if err := wire.Send(control, message, nil); err != nil {

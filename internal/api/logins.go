@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"net/url"
 	"time"
+
+	"nightgrid/internal/job"
 )
 
 // NewLogin asks for a token with which a user can call from another machine.
@@ -12,17 +14,22 @@ type NewLogin struct {
 	Name    string  `json:"name"`
 	User    string  `json:"user,omitempty"`    // default: the caller
 	Seconds float64 `json:"seconds,omitempty"` // default: 90 days
+	// Room makes a teacher's token, which can only give that room back.
+	Room job.RoomName `json:"room,omitempty"`
 }
 
 // Login is such a token.
 type Login struct {
-	Name    string    `json:"name"`
-	User    string    `json:"user"`
-	Made    time.Time `json:"made"`
-	Expires time.Time `json:"expires"`
+	Name    string       `json:"name"`
+	User    string       `json:"user"`
+	Made    time.Time    `json:"made"`
+	Expires time.Time    `json:"expires"`
+	Room    job.RoomName `json:"room,omitempty"`
 	// Token is shown only once, and Pin with it: the head's key, as curl's --pinnedpubkey takes it.
 	Token string `json:"token,omitempty"`
 	Pin   string `json:"pin,omitempty"`
+	// Certificate is the SHA-256 of the one that a browser is shown.
+	Certificate string `json:"certificate_sha256,omitempty"`
 }
 
 // Caller is who the head takes a client for.

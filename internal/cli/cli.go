@@ -35,7 +35,7 @@ func Root(more ...*cobra.Command) *cobra.Command {
 		whyCommand(), usageCommand(), simulateCommand(),
 		holdCommand("hold ID...", "Keep jobs' waiting tasks from starting", true), holdCommand("release ID...", "Let held jobs start", false),
 		nodesCommand(), nodeCommand(), roomsCommand(), roomCommand(), imageCommand(), doctorCommand(),
-		loginCommand(), logoutCommand(), tokenCommand())
+		loginCommand(), logoutCommand(), tokenCommand(), dashboardCommand())
 	root.AddCommand(more...)
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.PersistentFlags().String("state", "", "the head's state `directory` (default $NIGHTGRID_STATE, or "+defaultState+")")

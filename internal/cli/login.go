@@ -154,9 +154,9 @@ func tokenCommand() *cobra.Command {
 		listing("list", "List the tokens", func(cmd *cobra.Command, _ []string) ([]api.Login, error) {
 			return connect(cmd).Logins(cmd.Context())
 		}, func(cmd *cobra.Command, logins []api.Login) error {
-			rows := [][]string{{"USER", "NAME", "MADE", "EXPIRES"}}
+			rows := [][]string{{"USER", "NAME", "MADE", "EXPIRES", "TEACHER OF"}}
 			for _, l := range logins {
-				rows = append(rows, []string{l.User, l.Name, localTime(l.Made), localTime(l.Expires)})
+				rows = append(rows, []string{l.User, l.Name, localTime(l.Made), localTime(l.Expires), string(l.Room)})
 			}
 			return table(cmd.OutOrStdout(), rows)
 		}))

@@ -223,6 +223,7 @@ func (b *bootPolicy) Initramfs(client bootserver.Client, head netip.AddrPort) ([
 // Observe logs the stages of the machines whose firmware has called.
 func (b *bootPolicy) Observe(event bootserver.Event) {
 	b.metrics.observe(event)
+	b.chronicle.sentBootFile(event.Machine, event.Bytes)
 	select {
 	case b.events <- event:
 	default:

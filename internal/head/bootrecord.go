@@ -143,6 +143,9 @@ func (b *bootPolicy) ready(machine mac.Address, networkWait time.Duration) {
 			return // it has only connected again, and the boot may be a claimant's
 		}
 		record.reach(stageReady)
+		if record.underWay() {
+			b.metrics.bootTime.Observe(time.Since(record.admitted).Seconds())
+		}
 		record.ready, record.failures, record.networkWait = true, 0, networkWait
 	})
 }

@@ -25,8 +25,9 @@ const maxCalls = 4096
 type caller struct {
 	account.Credentials
 	admin, remote bool
-	head          job.HeadID // whose files the caller sees
-	inside        *insider   // nil unless a job calls
+	head          job.HeadID   // whose files the caller sees
+	inside        *insider     // nil unless a job calls
+	teaches       job.RoomName // the one room that a teacher's token is for
 }
 
 func (c caller) owns(j *scheduler.Job) bool { return c.admin || j.Spec.Owner.UID == c.UID }
@@ -52,6 +53,12 @@ func newCall(conn net.Conn, release func()) *call {
 func (c *call) Close() error {
 	c.end()
 	return c.Conn.Close()
+}
+
+// dismiss leaves a stranger time for one answer, and none for a slow body.
+func (c *call) dismiss(w http.ResponseWriter) {
+	_ = c.SetDeadline(time.Now().Add(time.Second))
+	w.Header().Set("Connection", "close")
 }
 
 type callKey struct{}
@@ -102,7 +109,7 @@ func (h *Head) startAPI(context.Context) error {
 	h.api, h.insiders = routes, h.newSorted()
 	h.serveInsiders(routes)
 	h.serveCalls(s, 0, func(w http.ResponseWriter, r *http.Request, c *call) { h.serveAs(c.caller, routes, w, r) })
-	h.serveCalls(h.port.calls, time.Minute, func(w http.ResponseWriter, r *http.Request, c *call) { h.serveRemote(c, routes, w, r) })
+	h.serveCalls(h.port.calls, time.Minute, h.serveSecured)
 	return nil
 }
 
@@ -143,8 +150,7 @@ func (h *Head) serveRemote(c *call, routes http.Handler, w http.ResponseWriter, 
 		}
 	}
 	if err != nil {
-		_ = c.SetDeadline(time.Now().Add(time.Second)) // for the answer, and no slow body
-		w.Header().Set("Connection", "close")
+		c.dismiss(w)
 		w.Header().Set("WWW-Authenticate", "Bearer")
 		fail(w, r, err)
 		return
@@ -161,5 +167,9 @@ func (h *Head) serveRemote(c *call, routes http.Handler, w http.ResponseWriter, 
 			}
 		}
 	}()
-	h.serveAs(who, routes, w, r)
+	if who.teaches == "" {
+		h.serveAs(who, routes, w, r)
+	} else {
+		asTeacher(who.teaches, func(w http.ResponseWriter, r *http.Request) { h.serveAs(who, routes, w, r) }).ServeHTTP(w, r)
+	}
 }

@@ -94,6 +94,7 @@ func (h *Head) record(tx *journal.Tx, end scheduler.End, outcome job.Outcome) {
 	if outcome.State.Final() && task.State != job.Pending || outcome.State == job.Sleeping || end.Kept {
 		h.gain(tx, task.Node, float64(j.SpecOf(attempt.Task).CPUs)*max(0, task.Ended.Sub(task.Started).Hours()))
 	}
+	h.countEnd(tx, task)
 	tx.After(func() {
 		h.streams.fence(attempt)
 		h.cutOutput(uid, attempt.Job, attempt.Task, task)

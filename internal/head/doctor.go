@@ -14,15 +14,22 @@ import (
 	"nightgrid/internal/journal"
 )
 
-// doctor lists what is wrong, the worst first.
-func (h *Head) doctor(ctx context.Context) []api.Finding {
+// doctor lists what is wrong, the worst first. A quick one sends nothing on the networks.
+func (h *Head) doctor(ctx context.Context, quick bool) []api.Finding {
+	if quick {
+		return h.diagnose(nil)
+	}
 	surveyed := make([][]api.Finding, len(h.networks))
 	var surveys sync.WaitGroup
 	for i, network := range h.networks {
 		surveys.Go(func() { surveyed[i] = h.diagnoseNetwork(ctx, network) })
 	}
 	surveys.Wait()
-	findings := slices.Concat(slices.Concat(surveyed...), h.fetches.findings(), h.diagnoseHeads())
+	return h.diagnose(slices.Concat(surveyed...))
+}
+
+func (h *Head) diagnose(surveyed []api.Finding) []api.Finding {
+	findings := slices.Concat(surveyed, h.fetches.findings(), h.diagnoseHeads())
 	h.journal.View(func(state *journal.State) {
 		for _, machine := range state.Machines {
 			findings = append(findings, h.diagnoseBoot(machine)...)

@@ -58,6 +58,7 @@ func (h *Head) relay(ctx context.Context, p *peer, helper net.Conn, err error) (
 				if err != nil {
 					return
 				}
+				h.metrics.fileRequests.Inc()
 				if from := h.locksFrom.Load(); from != nil && request.Op == files.SetLock && !request.Reclaim {
 					time.Sleep(time.Until(*from))
 				}

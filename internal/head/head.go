@@ -8,6 +8,7 @@ package head
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"io"
 	"log/slog"
@@ -34,6 +35,7 @@ import (
 	"nightgrid/internal/saves"
 	"nightgrid/internal/spool"
 	"nightgrid/internal/swarm"
+	"nightgrid/internal/trend"
 )
 
 // Options say how to run a head.
@@ -79,6 +81,8 @@ type Head struct {
 	tracker   *swarm.Tracker
 	accounts  account.Directory
 	metrics   *metrics
+	chronicle *chronicle
+	trends    trend.Store
 
 	calls            tally[uint32]
 	insiders         sorted
@@ -97,6 +101,7 @@ type Head struct {
 	fetches          fetches
 	boot             *bootPolicy
 	port             *port
+	browserTLS       *tls.Config
 	api              http.Handler
 
 	council      council
@@ -137,12 +142,12 @@ func Start(ctx context.Context, options Options) (*Head, error) {
 	if options.JobClock == nil {
 		options.JobClock = time.Now
 	}
-	h := &Head{options: options, bootID: string(bootID()), log: slog.New(slog.NewTextHandler(options.Log, nil)), roster: newRoster(), tracker: swarm.NewTracker()}
+	h := &Head{options: options, bootID: string(bootID()), log: slog.New(slog.NewTextHandler(options.Log, nil)), roster: newRoster(), chronicle: newChronicle(), tracker: swarm.NewTracker()}
 	h.ctx, h.stop = context.WithCancel(context.WithoutCancel(ctx))
 	h.calls.each, h.calls.all = maxCalls, math.MaxInt
 	h.metrics, h.council.halted = newMetrics(h), make(chan error, 1)
 	// What the user may have got wrong comes first, and what is slow last.
-	for _, step := range []func(context.Context) error{h.checkSite, h.openIdentity, h.openState, h.openPort, h.startBoot, h.startTerms, h.startAPI} {
+	for _, step := range []func(context.Context) error{h.checkSite, h.openIdentity, h.openBrowserTLS, h.openState, h.openPort, h.startBoot, h.startTerms, h.startAPI} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, h.Close())
 		}

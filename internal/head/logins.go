@@ -61,6 +61,9 @@ func (h *Head) newLogin(ctx context.Context, who caller, asked api.NewLogin) (lo
 	}
 	login = journal.Login{User: cmp.Or(asked.User, owner.Name), Name: asked.Name, Head: who.head, Made: time.Now().Truncate(time.Second)}
 	login.Expires = time.Now().Round(0).Add(cmp.Or(time.Duration(asked.Seconds*float64(time.Second)), loginLife))
+	if login.Room, err = h.teachersRoom(who, asked); err != nil {
+		return login, err
+	}
 	// The admin group runs the grid, and may not become other users.
 	if login.User != owner.Name && who.UID != 0 {
 		return login, forbidden("only root may make a token for another user; have them run `nightgrid token add` themselves")
@@ -81,6 +84,7 @@ func (h *Head) addLogin(ctx context.Context, who caller, asked api.NewLogin) (ap
 	token := link.Token{Addresses: h.siteAddresses(), Head: h.authority.Fingerprint(), Claim: []byte(rand.Text())}
 	login.ID = sha256.Sum256(token.Claim)
 	described := describeLogin(login)
+	described.Certificate = h.browserFingerprint()
 	described.Pin = "sha256//" + base64.StdEncoding.EncodeToString(token.Head[:])
 	if described.Token, err = token.Encode(); err != nil {
 		return described, err
@@ -106,7 +110,7 @@ func (h *Head) addLogin(ctx context.Context, who caller, asked api.NewLogin) (ap
 }
 
 func describeLogin(l journal.Login) api.Login {
-	return api.Login{Name: l.Name, User: l.User, Made: l.Made, Expires: second(l.Expires)}
+	return api.Login{Name: l.Name, User: l.User, Made: l.Made, Expires: second(l.Expires), Room: l.Room}
 }
 
 func (h *Head) listLogins(who caller) []api.Login {
@@ -153,7 +157,7 @@ func (h *Head) authenticate(ctx context.Context, header string) (who caller, err
 		err = errNoLogin
 	}
 	who = h.settings().callerOf(account)
-	who.remote, who.head = true, login.Head
+	who.remote, who.head, who.teaches = true, login.Head, login.Room
 	return who, err
 }
 

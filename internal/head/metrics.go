@@ -6,42 +6,55 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"nightgrid/bootserver"
-	"nightgrid/internal/api"
 	"nightgrid/internal/job"
 	"nightgrid/internal/journal"
+	"nightgrid/internal/room"
 	"nightgrid/scheduler"
 )
 
-// metrics has only labels from fixed sets, and names no user, job or node:
-// anyone who reaches the port may read it.
+// metrics has only rooms and labels from fixed sets. It names no user, job or
+// node: anyone who reaches the port may read it.
 type metrics struct {
-	head                 *Head
-	registry             *prometheus.Registry
-	submitted            prometheus.Counter
-	attempts             *prometheus.CounterVec
-	bootStages, bootSent *prometheus.CounterVec
-	nodes, cpus, tasks   *prometheus.Desc
+	registry                   *prometheus.Registry
+	submitted, fileRequests    prometheus.Counter
+	attempts                   *prometheus.CounterVec
+	bootStages, bootSent       *prometheus.CounterVec
+	bootTime                   prometheus.Histogram
+	coreTime, energy, transfer *prometheus.CounterVec
 }
 
 func newMetrics(h *Head) *metrics {
-	counter := func(name, help, label string) *prometheus.CounterVec {
-		return prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, []string{label})
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(gauges{h}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		return promauto.With(registry).NewCounterVec(prometheus.CounterOpts{Name: "nightgrid_" + name, Help: help}, labels)
 	}
 	m := &metrics{
-		head: h, registry: prometheus.NewRegistry(),
-		submitted:  prometheus.NewCounter(prometheus.CounterOpts{Name: "nightgrid_jobs_submitted_total", Help: "Jobs acknowledged; an array is one."}),
-		attempts:   counter("nightgrid_attempts_ended_total", "Attempts that have ended, by outcome.", "outcome"),
-		bootStages: counter("nightgrid_boot_stages_total", "Boot stages that machines have passed.", "stage"),
-		bootSent:   counter("nightgrid_boot_sent_bytes_total", "Bytes of boot files sent whole.", "stage"),
-		nodes:      prometheus.NewDesc("nightgrid_nodes", "Machines by state.", []string{"state"}, nil),
-		cpus:       prometheus.NewDesc("nightgrid_cpus", "CPUs of the nodes that take work.", []string{"use"}, nil),
-		tasks:      prometheus.NewDesc("nightgrid_tasks", "Unfinished tasks by state.", []string{"state"}, nil),
+		registry:     registry,
+		submitted:    counter("jobs_submitted_total", "Jobs acknowledged; an array is one.").WithLabelValues(),
+		fileRequests: counter("file_requests_total", "Requests by nodes for users' files and the head's software.").WithLabelValues(),
+		attempts:     counter("attempts_ended_total", "Attempts that have ended, by outcome.", "outcome"),
+		bootStages:   counter("boot_stages_total", "Boot stages that machines have passed.", "stage"),
+		bootSent:     counter("boot_sent_bytes_total", "Bytes of boot files sent whole.", "stage"),
+		coreTime:     counter("room_core_seconds_total", "The time for which jobs have held a room's CPUs.", "room"),
+		energy:       counter("room_energy_joules_total", "An estimate of what a room's nodes have used.", "room"),
+		transfer:     counter("room_traffic_bytes_total", "Bytes between this head and a room, in both directions.", "room", "kind"),
+		bootTime: promauto.With(registry).NewHistogram(prometheus.HistogramOpts{
+			Name: "nightgrid_boot_duration_seconds", Help: "From the offer of a boot file to a node that is ready.", Buckets: []float64{5, 10, 15, 20, 30, 45, 60, 120, 300},
+		}),
 	}
-	m.registry.MustRegister(m, m.submitted, m.attempts, m.bootStages, m.bootSent,
-		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	// A counter that begins at 1 shows no increase.
+	for _, outcome := range []job.State{job.Completed, job.Failed, job.Cancelled, job.Timeout, job.OutOfMemory, job.Lost, job.Sleeping} {
+		m.attempts.WithLabelValues(string(outcome))
+	}
+	for _, stage := range []bootserver.Stage{bootserver.StageOffer, bootserver.StageLoader, bootserver.StageKernel, bootserver.StageInitramfs} {
+		m.bootStages.WithLabelValues(string(stage))
+		m.bootSent.WithLabelValues(string(stage))
+	}
 	return m
 }
 
@@ -63,39 +76,12 @@ func (m *metrics) observe(event bootserver.Event) {
 	}
 }
 
-func (m *metrics) Describe(descriptions chan<- *prometheus.Desc) {
-	descriptions <- m.nodes
-	descriptions <- m.cpus
-	descriptions <- m.tasks
-}
-
-func (m *metrics) Collect(out chan<- prometheus.Metric) {
-	nodes := map[api.NodeState]int{api.Seen: 0, api.Booting: 0, api.Ready: 0, api.Busy: 0, api.Drained: 0, api.Desktop: 0, api.Waiting: 0, api.Lost: 0, api.Off: 0}
-	cpus := map[string]int{"used": 0, "free": 0}
-	for _, node := range m.head.listNodes() {
-		if nodes[node.State]++; node.State == api.Ready || node.State == api.Busy {
-			cpus["used"] += node.UsedCPUs
-			cpus["free"] += node.CPUs - node.UsedCPUs
-		}
-	}
-	tasks := map[job.State]int{job.Pending: 0, job.Running: 0, job.Held: 0}
-	asleep := 0
-	m.head.journal.View(func(state *journal.State) {
-		for j := range state.Queue.Jobs() {
-			asleep += j.Summary.Asleep
-			for state := range tasks {
-				tasks[state] += j.Count(state)
-			}
-		}
-	})
-	tasks[job.Pending], tasks[job.Sleeping] = tasks[job.Pending]-asleep, asleep
-	gauges(out, m.nodes, nodes)
-	gauges(out, m.cpus, cpus)
-	gauges(out, m.tasks, tasks)
-}
-
-func gauges[Label ~string](out chan<- prometheus.Metric, description *prometheus.Desc, values map[Label]int) {
-	for label, value := range values {
-		out <- prometheus.MustNewConstMetric(description, prometheus.GaugeValue, float64(value), string(label))
+// passed adds what a room has done since the last pass.
+func (m *metrics) passed(more journal.Hour) {
+	const secondsInHour = 3600
+	m.coreTime.WithLabelValues(string(more.Room)).Add(more.Usage.CoreHours * secondsInHour)
+	m.energy.WithLabelValues(string(more.Room)).Add(max(0, more.Usage.WattHours) * secondsInHour)
+	for _, kind := range []room.Traffic{room.BootTraffic, room.ImageTraffic, room.FileTraffic, room.SaveTraffic} {
+		m.transfer.WithLabelValues(string(more.Room), string(kind)).Add(float64(more.Traffic[kind]))
 	}
 }

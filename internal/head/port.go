@@ -18,6 +18,7 @@ import (
 
 	"nightgrid/bootserver"
 	"nightgrid/internal/api"
+	"nightgrid/internal/dashboard"
 	"nightgrid/internal/desktop"
 	"nightgrid/internal/journal"
 	"nightgrid/internal/link"
@@ -177,6 +178,9 @@ func (h *Head) servePort() {
 	routes := http.NewServeMux()
 	routes.Handle("GET /metrics", h.metrics.handler())
 	routes.HandleFunc("POST "+desktop.Path, h.serveDesktop)
+	for _, pattern := range []string{"/{$}", dashboard.Prefix, "/v1/"} {
+		routes.HandleFunc(pattern, h.servePlain)
+	}
 	route := func(w http.ResponseWriter, r *http.Request) {
 		if h.boot.server != nil && bootserver.Serves(r.URL.Path) {
 			h.boot.server.ServeHTTP(w, r)
@@ -185,13 +189,16 @@ func (h *Head) servePort() {
 		}
 	}
 	h.serveHTTP(h.port.plain, &http.Server{
-		Handler: http.HandlerFunc(route), ConnContext: bootserver.ConnContext,
+		Handler: http.HandlerFunc(route), ConnContext: plainContext,
 		ReadTimeout: link.Patience, IdleTimeout: time.Minute, MaxHeaderBytes: 16 << 10,
 	})
 	secure := h.authority.TLS()
 	secure.NextProtos = append(secure.NextProtos, api.Protocol, link.WatchProtocol, members.Protocol)
 	// A node goes on to the next head at once.
 	secure.GetConfigForClient = func(hello *tls.ClientHelloInfo) (_ *tls.Config, err error) {
+		if isBrowser(hello) {
+			return h.browserTLS, nil
+		}
 		if slices.Contains(hello.SupportedProtos, link.Protocol) && !h.leads() && (!h.is(journal.Gateway) || !h.reign().led) {
 			err = journal.ErrNotLeading
 		}

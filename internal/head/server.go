@@ -72,8 +72,10 @@ func (h *Head) handlers() map[string]handler {
 			return h.changeNode(r.PathValue("node"), api.NodeAction(r.PathValue("action")), change)
 		})),
 		"POST /v1/inventory": forAdmins(withBody(h.importInventory)),
-		"GET /v1/doctor":     forAdmins(reply(func(r *http.Request, _ caller) ([]api.Finding, error) { return h.doctor(r.Context()), nil })),
-		"GET /v1/rooms":      reply(func(*http.Request, caller) ([]api.Room, error) { return h.listRooms(), nil }),
+		"GET /v1/doctor": forAdmins(reply(func(r *http.Request, _ caller) ([]api.Finding, error) {
+			return h.doctor(r.Context(), flag(r, "quick")), nil
+		})),
+		"GET /v1/rooms": reply(func(*http.Request, caller) ([]api.Room, error) { return h.listRooms(), nil }),
 		"GET /v1/rooms/{room}/lessons": reply(func(r *http.Request, _ caller) ([]room.Span, error) {
 			return h.planRoom(r.Context(), r.PathValue("room"), r.FormValue("from"), r.FormValue("to"))
 		}),
@@ -91,6 +93,7 @@ func (h *Head) handlers() map[string]handler {
 	maps.Copy(all, h.imageRoutes())
 	maps.Copy(all, h.loginRoutes())
 	maps.Copy(all, h.memberRoutes())
+	maps.Copy(all, h.overviewRoutes())
 	maps.Copy(all, h.runningRoutes())
 	maps.Copy(all, h.stepRoutes())
 	return all

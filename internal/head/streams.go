@@ -71,7 +71,7 @@ func (h *Head) serveStream(p *peer, stream net.Conn) {
 		answer.Refusal = err.Error()
 	}
 	if wire.Send(stream, answer, nil) == nil && err == nil {
-		serve(stream)
+		serve(h.counted(stream, p.name, open.Purpose))
 	}
 }
 

@@ -16,10 +16,16 @@ func (p *pass) account() {
 	p.power.ticked = time.Now()
 	for _, machine := range p.machines {
 		if p.roster.presence(machine.Name).live() {
-			settings, share := p.settingsOf(machine), float64(p.state.Queue.Used(machine.Name).CPUs)/float64(max(1, machine.Hardware.CPUs))
-			p.power.add(settings.Name, journal.Usage{PoweredHours: hours, WattHours: hours * (settings.IdleWatts + share*(settings.BusyWatts-settings.IdleWatts))})
+			p.power.add(p.roomOf(machine), p.cost(machine, hours))
 		}
 	}
+	p.chronicleRooms(hours)
+}
+
+// cost is what a node takes to run for some hours, as busy as it is now.
+func (p *pass) cost(machine journal.Machine, hours float64) journal.Usage {
+	settings, share := p.settingsOf(machine), float64(p.state.Queue.Used(machine.Name).CPUs)/float64(max(1, machine.Hardware.CPUs))
+	return journal.Usage{PoweredHours: hours, WattHours: hours * (settings.IdleWatts + share*(settings.BusyWatts-settings.IdleWatts))}
 }
 
 func (w *power) add(name job.RoomName, more journal.Usage) {
@@ -46,7 +52,9 @@ func (h *Head) gain(tx *journal.Tx, node job.NodeName, coreHours float64) {
 }
 
 func (h *Head) saveUsage() {
-	_ = h.journal.Update(func(tx *journal.Tx) error { // the figures wait for the next time
+	undo := func() {}
+	err := h.journal.Update(func(tx *journal.Tx) error {
+		undo = h.chronicle.saveHours(tx)
 		h.power.mu.Lock()
 		defer h.power.mu.Unlock()
 		for name, usage := range h.power.usage {
@@ -61,4 +69,7 @@ func (h *Head) saveUsage() {
 		})
 		return nil
 	})
+	if err != nil {
+		undo() // the figures wait for the next time
+	}
 }

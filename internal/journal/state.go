@@ -87,6 +87,7 @@ type Login struct {
 	Made    time.Time        `cbor:"5,keyasint"`
 	Expires time.Time        `cbor:"6,keyasint"`
 	Head    job.HeadID       `cbor:"7,keyasint,omitempty"` // whose files its jobs see
+	Room    job.RoomName     `cbor:"8,keyasint,omitempty"` // if set, it can only give that room back
 }
 
 // Change is one step of the state. Exactly one field is set.
@@ -103,6 +104,7 @@ type Change struct {
 	Member   *Member           `cbor:"10,keyasint,omitempty"`
 	Epoch    *Epoch            `cbor:"11,keyasint,omitempty"` // one that has ended takes its members with it
 	Document *Document         `cbor:"12,keyasint,omitempty"`
+	Hour     *Hour             `cbor:"20,keyasint,omitempty"` // is added to what that hour has
 }
 
 // State is all that the head must not forget. Only a Change alters it.
@@ -117,6 +119,7 @@ type State struct {
 	Members   map[job.HeadID]Member
 	Epochs    map[link.Fingerprint]Epoch
 	Documents map[DocumentName]Document
+	Hours     Hours
 	// SiteChanges rises with each change that is not the queue's. It is not stored.
 	SiteChanges uint64
 
@@ -129,6 +132,7 @@ func newState(lastID job.ID) *State {
 		Queue: scheduler.NewQueue(lastID), Machines: map[job.NodeName]Machine{}, Leases: map[mac.Address]Lease{},
 		Rooms: map[job.RoomName]Room{}, Spent: map[Nonce]time.Time{}, names: map[mac.Address]job.NodeName{}, holders: map[Lease]mac.Address{},
 		Logins: map[link.Fingerprint]Login{}, Members: map[job.HeadID]Member{}, Epochs: map[link.Fingerprint]Epoch{}, Documents: map[DocumentName]Document{},
+		Hours: Hours{},
 	}
 }
 
@@ -159,6 +163,8 @@ func (s *State) apply(change Change, now time.Time) {
 	switch {
 	case change.Room != nil:
 		s.Rooms[change.Room.Name] = *change.Room
+	case change.Hour != nil:
+		s.Hours.keep(*change.Hour)
 	case change.Clock != nil:
 		s.Clock = *change.Clock
 	case change.Queue != nil:
@@ -212,6 +218,11 @@ func (s *State) image() image {
 	i := image{lastID: s.Queue.LastID(), changes: []Change{{Clock: new(s.Clock)}}}
 	for _, record := range s.Rooms {
 		i.changes = append(i.changes, Change{Room: &record})
+	}
+	for _, hours := range s.Hours {
+		for _, hour := range hours {
+			i.changes = append(i.changes, Change{Hour: &hour})
+		}
 	}
 	for _, machine := range s.Machines {
 		i.changes = append(i.changes, Change{Put: &machine})

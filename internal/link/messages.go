@@ -141,6 +141,7 @@ type FromNode struct {
 	Leaving   *Farewell     `cbor:"4,keyasint,omitempty"`
 	Condition Condition     `cbor:"5,keyasint,omitzero"`  // with each Beat
 	Sleepers  []Sleeper     `cbor:"6,keyasint,omitempty"` // likewise
+	Vitals    Vitals        `cbor:"20,keyasint,omitzero"` // likewise
 }
 
 // Condition is what holds a node back.

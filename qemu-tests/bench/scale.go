@@ -1,78 +1,28 @@
 package main
 
 import (
-	"bufio"
 	"context"
-	"crypto/ed25519"
-	"crypto/tls"
-	"crypto/x509"
 	"fmt"
-	"math/rand/v2"
-	"net"
 	"os"
-	"runtime"
 	"time"
-
-	"github.com/hashicorp/yamux"
 
 	"nightgrid/internal/api"
 	"nightgrid/internal/job"
-	"nightgrid/internal/link"
-	"nightgrid/internal/quantity"
-	"nightgrid/internal/wire"
+	"nightgrid/internal/lab"
 )
 
 const (
 	puppets     = 2000
-	puppetCPUs  = 4
 	meanTask    = 10 * time.Second
 	queuedTasks = 1_000_000
 )
 
-// runPuppets is nodes that speak the whole link to a real head, and only pretend to run their tasks.
 func runPuppets(args []string) {
-	ctx, client := context.Background(), api.NewClient(args[0])
+	client := api.NewClient(args[0])
 	for number := range puppets {
-		text := get(client.Token(ctx)).Token
-		token := get(link.ParseToken(text))
-		public, private, _ := ed25519.GenerateKey(nil)
-		conn := get(link.Dial(ctx, token))
-		answer := get(link.Ask(conn, link.Enrolment{
-			Version: link.Version, Token: text, Name: job.NodeName(fmt.Sprint("node", number)), PublicKey: get(x509.MarshalPKIXPublicKey(public)),
-		}))
-		must(conn.Close())
-		conn = get(link.Dial(ctx, token, tls.Certificate{Certificate: [][]byte{answer.Certificate}, PrivateKey: private}))
-		go puppet(get(get(yamux.Client(conn, link.Multiplexing())).Open()))
+		must(lab.JoinPuppet(context.Background(), client, job.NodeName(fmt.Sprint("node", number)), meanTask, func(err error) { panic(err) }))
 	}
 	select {}
-}
-
-func puppet(control net.Conn) {
-	get(link.Ask(control, link.Open{Purpose: link.Control}))
-	hardware := link.Hardware{Arch: runtime.GOARCH, CPUs: puppetCPUs, Memory: 8 * quantity.GiB}
-	must(wire.Send(control, link.Hello{Hardware: hardware}, nil))
-	messages, started, ended := bufio.NewReader(control), time.Now(), make(chan job.Attempt)
-	_, _, err := wire.Receive[link.Welcome](messages)
-	go func() {
-		for beats := time.Tick(link.Heartbeat); ; {
-			var message link.FromNode
-			select {
-			case <-beats:
-				message.Beat = time.Since(started)
-			case attempt := <-ended:
-				message.Reports = []link.Report{{Attempt: attempt, Outcome: job.Outcome{State: job.Completed}}}
-			}
-			_ = wire.Send(control, message, nil) // the reader notices
-		}
-	}()
-	for err == nil {
-		var message link.FromHead
-		message, _, err = wire.Receive[link.FromHead](messages)
-		for _, assignment := range message.Start {
-			time.AfterFunc(rand.N(2*meanTask), func() { ended <- assignment.Attempt })
-		}
-	}
-	panic(err)
 }
 
 func (b bench) scale() {
@@ -111,5 +61,5 @@ func (b bench) scale() {
 	}
 	ratio("The head's memory", "MiB", large[len(large)-1], small[len(small)-1], "")
 	heading("At that scale", "All")
-	ratio("CPUs at work", "CPUs", float64(running), puppets*puppetCPUs, "")
+	ratio("CPUs at work", "CPUs", float64(running), puppets*lab.PuppetCPUs, "")
 }
