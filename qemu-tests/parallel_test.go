@@ -3,9 +3,11 @@ package qemutests
 import (
 	_ "embed"
 	"flag"
+	"os"
 	"strings"
 	"testing"
 
+	"nightgrid/images"
 	"nightgrid/internal/api"
 	"nightgrid/internal/job"
 	"nightgrid/internal/lab"
@@ -32,7 +34,9 @@ func TestMPI(t *testing.T) {
 		t.Skip("`make mpi-test` runs it")
 	}
 	r := newRoom(t)
-	c := classroom{Room: r, alice: r.AddUser("alice")}
+	c := classroom{Room: r, alice: r.AddUser("alice"), root: r.Root()}
+	_, err := images.DefaultCache().EnsureCRIU(t.Context(), images.AMD64, os.Stderr)
+	r.Must(err)
 	r.Serve(lab.Serial+lab.Alone, append(lab.OwnNetwork(), "--enrol", "1h")...)
 	c.bios, c.uefi = r.Boot(lab.Model{Firmware: lab.BIOS}), r.Boot(lab.Model{Firmware: lab.UEFI, CPUs: 2})
 	c.alice.Write("sum.c", sumProgram)
@@ -47,6 +51,7 @@ func TestMPI(t *testing.T) {
 		sums(c, "sbatch -W -n 3 -o sum.out --wrap 'mpirun.openmpi ./openmpi' > id; cat sum.out", "3")
 	})
 	c.run(t, "HPL", linpack)
+	c.run(t, "StepSleeps", stepSleeps)
 	c.run(t, "Promise6OutOfMemory", func(c classroom) {
 		end := c.alice.Wait(c.alice.Submit("--nodes", "2", "--mem", "80M", "srun", "sh", "-c", "[ $SLURM_NODEID = 0 ] && sleep 600 || tail /dev/zero"))
 		labtest.Equal(c.Room, "the state of a job that outgrew its second node", end.State, job.OutOfMemory)
@@ -64,6 +69,19 @@ func linpack(c classroom) {
 	c.Contains(c.alice.Read("hpccoutf.txt"), "\nCommWorldProcs=2\n", "\nSuccess=1\n")
 	c.Contains(c.alice.Shell("grep '^||Ax-b||_oo/' hpccoutf.txt"), "PASSED")
 	c.T.Logf("%s; the PCs' scores are %.3f and %.3f Gflop/s", strings.TrimSpace(c.alice.Shell("grep ^HPL_Tflops hpccoutf.txt")), c.Node(c.bios, api.Ready).Gflops, c.Node(c.uefi, api.Ready).Gflops)
+}
+
+// stepSleeps moves a job to the other PC in the middle of a step.
+func stepSleeps(c classroom) {
+	undo := c.only(c.bios)
+	id := strings.TrimSpace(c.alice.Shell(withCommands(`sbatch --parsable -o slept --wrap "srun -l sh -c 'echo before \$NIGHTGRID_ATTEMPT; until [ -e go ]; do sleep 1; done; echo after'; srun printenv SLURM_STEP_ID"`)))
+	c.Until("the step to start", func() bool { return c.alice.Read("slept") != "" })
+	undo()
+	defer c.only(c.uefi)()
+	c.Until("the job to wake", func() bool { return c.alice.Job(id).Attempts == 2 })
+	c.alice.Write("go", "")
+	labtest.Equal(c.Room, "the job's state", c.alice.Wait(id).State, job.Completed)
+	labtest.Equal(c.Room, "its output", c.alice.Read("slept"), "0: before 1\n0: after\n1\n")
 }
 
 // rankCutOff has the PC come back with its rank still frozen.

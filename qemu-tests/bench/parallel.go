@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"strconv"
 
 	"nightgrid/internal/api"
@@ -30,18 +29,13 @@ func (s batchSystem) launches() (took []float64) {
 	}
 }
 
-func (b bench) withSlurmNames(s batchSystem) batchSystem {
-	s.env = append(s.env, "PATH="+filepath.Dir(b.program)+"/slurm:"+os.Getenv("PATH"))
-	return s
-}
-
 func (b bench) steps() {
 	slurm, done := b.slurm()
 	theirs := slurm.launches()
 	done()
 	system, done := b.oneNode()
 	defer done()
-	ours := b.withSlurmNames(system).launches()
+	ours := b.asSlurm(system).launches()
 	heading("Starting tasks", "Slurm")
 	for i, name := range []string{"`srun -n 8 true`", "`srun -n 64 true`", "A step of 8 under `salloc`", "A step of 8 in a batch script"} {
 		ratio(name, "ms", ours[i], theirs[i], "")
