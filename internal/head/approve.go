@@ -82,6 +82,9 @@ func (h *Head) approve(tx *journal.Tx, approvals []approval) ([]journal.Machine,
 		}
 	}
 	for _, machine := range changed {
+		if _, known := tx.ByMAC(machine.MAC); !known {
+			tx.After(func() { h.boot.update(machine.MAC, func(record *bootRecord) { record.refusal = "" }) }) // it was for want of approval
+		}
 		machine = h.placed(tx.State, machine)
 		if tx.Do(journal.Change{Put: &machine}); addresses[machine.MAC].IsValid() {
 			tx.Do(journal.Change{Lease: &journal.Lease{Machine: machine.MAC, Address: addresses[machine.MAC]}})

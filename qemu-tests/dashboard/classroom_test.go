@@ -37,6 +37,9 @@ func TestEveryPageAndAction(t *testing.T) {
 	b.fill("name", "pc-1")
 	b.click("Approve")
 	b.sees("pc-1 is approved")
+	if found := root.Try("doctor").Stdout; strings.Contains(found, "not approved") {
+		t.Errorf("after the approval, doctor says:\n%s", found)
+	}
 	pc.CutPower()
 	r.Must(pc.PowerOn())
 	r.Node(pc, api.Ready)

@@ -59,7 +59,7 @@ class Visit {
         h('div', {role: 'alert'}, !signedOut && (trouble || session.notice) &&
           h('p.banner', {class: trouble ? 'problem' : 'warning'}, prose(trouble?.message ?? session.notice))),
         signedOut ? signIn(page) : (this.data || page === teacher) && page.view(this.data, this)),
-      h('div.said', {role: 'status'}, said?.text && h('p', {class: said.failed && 'problem'}, h('span', prose(said.text)),
+      h('div.said', {role: 'status'}, said?.text && h('p', {class: said.failed && 'problem'}, h('span', said.failed ? prose(said.text) : said.text),
         button('Close', () => Object.assign(this, {said: null}).draw(), 'quiet'))),
     ]);
   }

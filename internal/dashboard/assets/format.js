@@ -4,7 +4,8 @@ export const number = value => value.toLocaleString('en', value < 100 ? {maximum
 export const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? '' : 's'}`;
 export const percent = share => `${Math.round(100 * share)}%`;
 export const sum = (list, pick) => list.reduce((total, item) => total + (pick(item) ?? 0), 0);
-export const sentence = text => text.charAt(0).toUpperCase() + text.slice(1);
+// sentence leaves a name such as pc-1 as it is.
+export const sentence = text => text.replace(/^[a-z](?=[a-z]*[ ,])/, letter => letter.toUpperCase());
 
 export function bytes(size) {
   const power = Math.max(0, Math.min(4, Math.floor(Math.log2(size || 1) / 10)));
