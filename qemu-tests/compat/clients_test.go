@@ -89,7 +89,7 @@ func TestSnakemake(t *testing.T) {
 	for name, options := range map[string]string{"cluster": "--cluster 'sbatch -c {threads} -t 5'", "slurm": "--slurm --default-resources runtime=5 \"slurm_extra='--qos high'\""} {
 		t.Run(name, func(t *testing.T) {
 			alice := client(t)
-			alice.Shell(inWork("/usr/bin/snakemake --jobs 3 --max-status-checks-per-second 2 " + options))
+			alice.Shell(inWork("/usr/bin/snakemake --jobs 3 " + options))
 			labtest.Equal(alice.Room, "its result", alice.Read("work/all.txt"), "a in a job\nb in a job\nc in a job\n")
 			alice.Until("its four jobs to complete", func() bool {
 				return alice.Shell(withOurNames()+"sacct -XnP -o state") == strings.Repeat("COMPLETED\n", 4)

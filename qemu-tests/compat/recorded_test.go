@@ -91,7 +91,7 @@ func (s *system) replay(recorded []exchange) (results []labtest.Result) {
 			s.ids[id.FindStringSubmatch(e.Stdout)[1]] = id.FindStringSubmatch(result.Stdout)[1]
 		}
 		result.Stdout, result.Stderr = s.timeless(result.Stdout), s.timeless(result.Stderr)
-		if e.file == "srun" { // whose tasks and daemons race to print
+		if strings.HasPrefix(e.command, "srun") { // whose tasks and daemons race to print
 			result.Stdout, result.Stderr = sorted(result.Stdout), sorted(result.Stderr)
 		}
 		results = append(results, result)
