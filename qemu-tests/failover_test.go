@@ -14,6 +14,8 @@ import (
 	"nightgrid/internal/room"
 )
 
+const buildHello = `mkdir tree; echo 'int puts(char const *); int main() { puts("hello"); }' | gcc -static -o tree/hello -xc -`
+
 // at is the same school, as its users see it on another member's machine.
 func (s *school) at(m member) *school {
 	there := *s
@@ -123,7 +125,7 @@ func TestTwoGatewayRoomsWithOneSubnet(t *testing.T) {
 	labtest.Equal(s.Room, "their addresses", one.Address, two.Address)
 	labtest.Equal(s.Room, "their rooms", one.Room+" "+two.Room, "lab-1 lab-2")
 	s.alice.Write("input", "from the head\n")
-	s.alice.Shell(`mkdir tree; echo 'int puts(char const *); int main() { puts("hello"); }' | gcc -static -o tree/hello -xc -`)
+	s.alice.Shell(buildHello)
 	s.alice.Run("image", "add", "small", "tree")
 	labtest.Equal(s.Room, "what a job in an image printed", s.alice.Run("run", "--room", "lab-2", "--image", "small", "/hello"), "hello\n")
 

@@ -42,6 +42,7 @@ type Classroom struct {
 	Address netip.Addr // the head's, on the switch
 	// HeadProgram, if set, serves in place of Program.
 	HeadProgram string
+	Env         []string // for its commands
 	Client      *api.Client
 	Head        *Process
 
@@ -126,7 +127,7 @@ func (c *Classroom) StartHead(ctx context.Context, config string, options ...str
 // Command is a nightgrid command for this classroom's head.
 func (c *Classroom) Command(args ...string) *exec.Cmd {
 	cmd := exec.Command(c.Program, args...) //nolint:noctx // a Host ends its processes
-	cmd.Env = append(os.Environ(), "NIGHTGRID_STATE="+c.State())
+	cmd.Env = slices.Concat(os.Environ(), c.Env, []string{"NIGHTGRID_STATE=" + c.State()})
 	return cmd
 }
 
