@@ -40,6 +40,10 @@ func (s *school) shortLessonKnownTo(other *school) room.Span {
 	return lesson
 }
 
+func (s *school) afterLesson(lesson room.Span) {
+	s.Until("grid mode", func() bool { return time.Now().After(lesson.End) && s.room().Mode == room.Grid })
+}
+
 func TestPromise1WhicheverHeadDies(t *testing.T) {
 	t.Parallel()
 	s := newSchool(t, lab.Serial+ownNetwork, "")
@@ -98,7 +102,7 @@ func TestPromise1WhicheverHeadDies(t *testing.T) {
 	witness.die()
 	there.backBefore(lesson, 2, early)
 	there.Contains(there.alice.Try("submit", "true").Stderr, "no majority")
-	there.Until("grid mode", func() bool { return there.room().Mode == room.Grid })
+	there.afterLesson(lesson)
 	s.monitor(early, "system_reset")
 	there.Node(early, api.Waiting)
 	witness.revive()
@@ -141,7 +145,7 @@ func TestTwoGatewayRoomsWithOneSubnet(t *testing.T) {
 	labtest.Equal(s.Room, "the array", s.alice.Wait(id).State, job.Completed)
 	labtest.Equal(s.Room, "where its tasks ended", s.alice.Shell("cat ran*"), "two\ntwo\n")
 	s.Contains(s.root.Try("doctor").Stdout, "lab-1 [head-away]")
-	rooms[0].Until("grid mode", func() bool { return rooms[0].room().Mode == room.Grid })
+	rooms[0].afterLesson(lesson)
 	s.monitor(pcs[0], "system_reset")
 	rooms[0].Node(pcs[0], api.Waiting)
 	s.Must(rooms[0].Unmute(lab.Campus))
