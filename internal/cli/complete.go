@@ -27,7 +27,7 @@ func offering[T any](list func(*api.Client, context.Context) ([]T, error), word 
 func offerFor(placeholder string) offer {
 	switch placeholder {
 	case "ID":
-		return offering(func(c *api.Client, ctx context.Context) ([]*api.Job, error) { return c.Jobs(ctx, false) }, //nolint:revive // as a method has it
+		return offering(func(c *api.Client, ctx context.Context) ([]*api.Job, error) { return c.Jobs(ctx, false) },
 			func(j *api.Job) string { return cobra.CompletionWithDesc(j.Ref().String(), j.Name) })
 	case "NODE":
 		return offering((*api.Client).Nodes, func(n api.Node) string { return string(n.Name) })
