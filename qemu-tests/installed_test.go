@@ -58,7 +58,8 @@ func TestInstalledByTheManual(t *testing.T) {
 	root := r.Root()
 	system, missing := images.DefaultCache().Installed(t.Context(), os.Stderr)
 	manual, err := os.ReadFile("../docs/install.md")
-	r.Must(missing, err)
+	_, unfetched := images.DefaultCache().EnsureDebian(t.Context(), images.Native, os.Stderr)
+	r.Must(missing, err, unfetched)
 	var steps string
 	for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(string(manual), 3) {
 		steps += block[1]

@@ -1,3 +1,4 @@
+// Command nightgrid is the head node, and every command that talks to it.
 package main
 
 import (

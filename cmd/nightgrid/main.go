@@ -1,6 +1,5 @@
 //go:build !manual
 
-// Command nightgrid is the head node, and every command that talks to it.
 package main
 
 import (
