@@ -60,11 +60,9 @@ type saveResult struct {
 // save must be given up only once the job is dead.
 func (e *execution) save(ctx context.Context, ran time.Duration, memory quantity.Bytes) (result saveResult) {
 	defer e.visits.hangUp(ctx)()
-	e.saves++
-	result.id = job.SaveID{Attempt: e.Attempt.Number, Serial: e.saves}
 	remote, began := e.remote(ctx), e.runner.lease.running()
-	state := saved.New(remote, result.id)
-	err := e.withCRIU(state, func(site criu.Site) error {
+	var state *saved.State
+	dump := func(site criu.Site) error {
 		freezing, cancel := context.WithTimeout(ctx, freezePatience)
 		defer cancel()
 		defer e.group.Thaw()
@@ -87,7 +85,14 @@ func (e *execution) save(ctx context.Context, ran time.Duration, memory quantity
 			}
 			return nil
 		})
-	})
+	}
+	var err error
+	for try := 0; try == 0 || try < 3 && result.state == nil && criu.MissedAnExit(err); try++ {
+		e.saves++
+		result.id = job.SaveID{Attempt: e.Attempt.Number, Serial: e.saves}
+		state = saved.New(remote, result.id)
+		err = e.withCRIU(state, dump)
+	}
 	result.stood = e.runner.lease.running() - began
 	if result.state == nil && ctx.Err() == nil && !errors.Is(err, cgroup.ErrEmpty) {
 		_, own := errors.AsType[criu.Error](err)

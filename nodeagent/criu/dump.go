@@ -146,3 +146,9 @@ func nameOfCopy(name string, file *os.File) (string, error) {
 	}
 	return fmt.Sprintf("%s%x-%.100s", saved.KeptPrefix, version.Sum(nil)[:12], path.Base(name)), err
 }
+
+// MissedAnExit is true of a dump that may well work next time: a process that was ending does not freeze, and vanishes under CRIU.
+func MissedAnExit(err error) bool {
+	_, own := errors.AsType[Error](err)
+	return own && strings.Contains(err.Error(), "No such ")
+}
