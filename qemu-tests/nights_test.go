@@ -57,8 +57,8 @@ func (s *school) asleep(ids ...string) room.Span {
 	return s.morningIn(8 * time.Second)
 }
 
+// It runs alone: its saves race a real deadline, which emulated PCs miss if they share their cores.
 func TestJobsSleepThroughTwoDays(t *testing.T) {
-	t.Parallel()
 	s := newSchool(t, lab.Serial+ownNetwork, "")
 	s.open()
 	plain, secure := s.addPC(lab.Model{}), s.addPC(lab.Model{Firmware: lab.SecureBoot})
