@@ -69,7 +69,7 @@ vm-test: build
 	cp bin/nightgrid* .tools/programs/static/
 	$(SAY_SUDO)
 	@: > $(AGAIN)
-	$(call TEST,$(AGAIN)) -count 1 -timeout 60m -parallel 3 ./qemu-tests $(ARGS)
+	$(call TEST,$(AGAIN)) -count 1 -timeout 70m -parallel 3 ./qemu-tests $(ARGS)
 	@test ! -s $(AGAIN) || $(call TEST) -count 1 -v -run "^($$(sort -u $(AGAIN) | paste -sd '|'))$$" ./qemu-tests
 
 # Outside the checkout, since the tests' users must reach them.

@@ -105,8 +105,8 @@ func (s *school) nextSave(id string) {
 	s.Until("a save", func() bool { saved := s.alice.Job(id).Saved; return saved != nil && saved.At.After(since) })
 }
 
+// It runs alone: on shared cores its saves leave the job almost no time between them.
 func TestPromise1WhileJobsAreSaved(t *testing.T) {
-	t.Parallel()
 	disk := t.TempDir()
 	resize := func(flags uintptr, size string) error {
 		return unix.Mount("tmpfs", disk, "tmpfs", flags, "mode=755,size="+size)

@@ -79,8 +79,7 @@ func processor() []string {
 	}
 	// x86-64-v2, which much packaged software needs, and no more to emulate.
 	// Without AES, TLS picks ChaCha20, which is seven times as fast here.
-	// With a thread for each CPU, a kernel that patches its own code panics now and then.
-	return []string{emulator, "-accel", "tcg,thread=single", "-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand"}
+	return []string{emulator, "-accel", "tcg", "-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand"}
 }
 
 // kvmWorks boots the kit's kernel as far as its panic for want of a root,

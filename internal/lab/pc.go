@@ -121,6 +121,10 @@ func (pc *PC) start() (err error) {
 	}
 	args := append(pc.Firmware.command(pc.file("nvram")), "-nodefaults", "-display", "none", "-qmp", "unix:"+pc.file("qmp")+",server=on,wait=off",
 		"-chardev", "file,id=console,append=on,path="+pc.file("console.log"), "-serial", "chardev:console", "-netdev", cable+",id=cable,fd=3")
+	// With a thread for each CPU, a kernel that patches its own code panics now and then.
+	if at := slices.Index(args, "tcg"); at >= 0 && pc.CPUs > 1 {
+		args[at] = "tcg,thread=single"
+	}
 	if pc.Firmware != Pi3 {
 		card += ",bootindex=1"
 		args = append(args, "-smp", strconv.Itoa(cmp.Or(pc.CPUs, 1)), "-m", fmt.Sprintf("%dB", int64(cmp.Or(pc.Memory, quantity.GiB))))
