@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"crypto/rand"
 	"fmt"
-	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
@@ -32,11 +31,7 @@ func invite(login api.Login) (invitation, error) {
 	}
 	token, err := link.ParseToken(login.Token)
 	for _, text := range token.Addresses {
-		scheme := "https"
-		if address, _ := netip.ParseAddrPort(text); address.Addr().IsLoopback() {
-			scheme = "http"
-		}
-		if next := fmt.Sprintf("%s://%s/#/%s&token=%s", scheme, text, page, login.Token); !slices.Contains(invited.Links, next) {
+		if next := fmt.Sprintf("https://%s/#/%s&token=%s", text, page, login.Token); !slices.Contains(invited.Links, next) {
 			invited.Links = append(invited.Links, next)
 		}
 	}
@@ -67,9 +62,8 @@ func dashboardCommand() *cobra.Command {
 			power = "give " + string(invited.Room) + " back"
 		}
 		Say(cmd, "whoever has such a link can %s until %s; `nightgrid token revoke %q` ends that", power, localTime(invited.Expires), invited.Name)
-		if slices.ContainsFunc(invited.Links, func(l string) bool { return strings.HasPrefix(l, "https") }) {
-			Say(cmd, "a browser warns once of the head's own certificate, whose SHA-256 is %s", invited.Certificate)
-		} else {
+		Say(cmd, "a browser warns once of the head's own certificate, whose SHA-256 is %s", invited.Certificate)
+		if !slices.ContainsFunc(invited.Links, func(l string) bool { return !strings.HasPrefix(l, "https://127.") }) {
 			Say(cmd, "the head listens only on this machine; for others, set `listen` in the config, or use `ssh -L`")
 		}
 		_, err := fmt.Fprintln(cmd.OutOrStdout(), strings.Join(invited.Links, "\n"))

@@ -5,11 +5,9 @@ import (
 	"crypto/sha256"
 	"crypto/tls"
 	"fmt"
-	"net"
 	"net/http"
 	"slices"
 
-	"nightgrid/bootserver"
 	"nightgrid/internal/api"
 	"nightgrid/internal/dashboard"
 )
@@ -43,23 +41,12 @@ func (h *Head) serveSecured(w http.ResponseWriter, r *http.Request, c *call) {
 	h.serveRemote(c, h.api, w, r)
 }
 
-type plainKey struct{}
-
-func plainContext(ctx context.Context, conn net.Conn) context.Context {
-	return context.WithValue(bootserver.ConnContext(ctx, conn), plainKey{}, conn)
-}
-
-// servePlain does without TLS only on loopback.
-func (h *Head) servePlain(w http.ResponseWriter, r *http.Request) {
-	conn, _ := r.Context().Value(plainKey{}).(net.Conn)
-	switch {
-	case addressOf(conn.RemoteAddr()).Addr().IsLoopback():
-		c := newCall(conn, func() {}) // the connection goes on counting as a stranger's
-		defer c.end()
-		h.serveSecured(w, r, c)
-	case r.URL.Path == "/":
-		http.Redirect(w, r, "https://"+r.Host+"/", http.StatusFound) //nolint:gosec // to the host that the browser asked for
-	default:
-		fail(w, r, forbidden("from another machine, use https"))
+// sendToTLS serves nothing, even on loopback: while the head is stopped any user can open its port, and only
+// the certificate tells a browser whom it gives its token.
+func sendToTLS(w http.ResponseWriter, r *http.Request) {
+	if r.URL.Path != "/" {
+		fail(w, r, forbidden("use https"))
+		return
 	}
+	http.Redirect(w, r, "https://"+r.Host+"/", http.StatusFound) //nolint:gosec // to the host that the browser asked for
 }

@@ -179,7 +179,7 @@ func (h *Head) servePort() {
 	routes.Handle("GET /metrics", h.metrics.handler())
 	routes.HandleFunc("POST "+desktop.Path, h.serveDesktop)
 	for _, pattern := range []string{"/{$}", dashboard.Prefix, "/v1/"} {
-		routes.HandleFunc(pattern, h.servePlain)
+		routes.HandleFunc(pattern, sendToTLS)
 	}
 	route := func(w http.ResponseWriter, r *http.Request) {
 		if h.boot.server != nil && bootserver.Serves(r.URL.Path) {
@@ -189,7 +189,7 @@ func (h *Head) servePort() {
 		}
 	}
 	h.serveHTTP(h.port.plain, &http.Server{
-		Handler: http.HandlerFunc(route), ConnContext: plainContext,
+		Handler: http.HandlerFunc(route), ConnContext: bootserver.ConnContext,
 		ReadTimeout: link.Patience, IdleTimeout: time.Minute, MaxHeaderBytes: 16 << 10,
 	})
 	secure := h.authority.TLS()

@@ -39,7 +39,7 @@ func newBrowser(r labtest.Room, zone string) *browser {
 	from, itsOutput, outputErr := os.Pipe()
 	r.Must(err, outputErr)
 	cmd := exec.Command("chromium", "--headless", "--no-sandbox", "--disable-gpu", "--no-first-run", "--hide-scrollbars", //nolint:noctx // the classroom ends it
-		"--disable-background-networking", "--disable-component-update", "--remote-debugging-pipe", "--user-data-dir="+r.Path("chromium"), "about:blank")
+		"--ignore-certificate-errors", "--disable-background-networking", "--disable-component-update", "--remote-debugging-pipe", "--user-data-dir="+r.Path("chromium"), "about:blank")
 	cmd.ExtraFiles, cmd.Env = []*os.File{itsInput, itsOutput}, append(os.Environ(), "TZ="+zone, "HOME="+r.Path("chromium"))
 	process, err := r.StartLogged(cmd, r.Path("chromium.out"))
 	r.Must(err, itsInput.Close(), itsOutput.Close())

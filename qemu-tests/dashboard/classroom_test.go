@@ -32,7 +32,7 @@ func TestEveryPageAndAction(t *testing.T) {
 	b.inspect("sign-in")
 	b.open(linkFor(root, "http:"))
 	b.sees("The grid has the room", "1 new machine")
-	labtest.Equal(r, "the address after signing in", eval[string](b, "location.href"), "http://127.0.0.1:7170/#/rooms")
+	labtest.Equal(r, "the address after signing in", eval[string](b, "location.href"), "https://127.0.0.1:7170/#/rooms")
 	b.inspect("approval")
 	b.fill("name", "pc-1")
 	b.click("Approve")
