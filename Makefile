@@ -27,7 +27,7 @@ BENCH_NEEDS := $(DEMO_NEEDS) busybox-static slurmctld slurmd slurm-client munge 
 COMPAT_NEEDS := $(DEMO_NEEDS) slurmctld slurmd slurm-client munge snakemake python3 nfs-ganesha nfs-ganesha-vfs
 MPI_NEEDS := gcc mpich libmpich-dev openmpi-bin libopenmpi-dev hpcc
 
-.PHONY: build demo test lint quick-test vm-test compat-test mpi-test dashboard-test soak fuzz bench install dist dist-test
+.PHONY: build demo test lint quick-test vm-test long-test compat-test mpi-test dashboard-test soak fuzz bench install dist dist-test
 
 build:
 	GOARCH=$(ARCH) $(STATIC) -o $(BIN)/ ./cmd/...
@@ -81,6 +81,9 @@ compat-test: build
 	test -d $(PEERS)/htcondor || $(SUDO) scripts/unpack-htcondor $(PEERS)/htcondor
 	install -D -t .tools/programs/static bin/nightgrid*
 	$(call TEST) -count 1 -timeout 15m -parallel 3 ./qemu-tests/compat $(ARGS)
+
+long-test:
+	$(MAKE) vm-test ARGS='-v -run "ImageLarger|MostOfTheMemory|WhileJobsAreSaved|JobsSleep" -long'
 
 mpi-test:
 	@scripts/need $(MPI_NEEDS)

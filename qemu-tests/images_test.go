@@ -112,6 +112,7 @@ func publish(r labtest.Room, builds ...mutate.IndexAddendum) {
 }
 
 func TestImageLargerThanANodesMemory(t *testing.T) {
+	long(t)
 	t.Parallel()
 	r := withARM(t)
 	alice, bob := r.AddUser("alice"), r.AddUser("bob")

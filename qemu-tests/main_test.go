@@ -3,6 +3,7 @@
 package qemutests
 
 import (
+	"flag"
 	"os"
 	"slices"
 	"testing"
@@ -13,10 +14,21 @@ import (
 	"nightgrid/internal/lab/labtest"
 )
 
-var programs string
+var (
+	programs string
+	withLong = flag.Bool("long", false, "also run the tests that are too long for CI")
+)
 
 func TestMain(m *testing.M) {
 	labtest.Main(m, labtest.Static, &programs, "nightgrid/cmd/...", "nightgrid/qemu-tests/faulty")
+}
+
+// long is for tests that take minutes, or that race a real deadline, which emulated PCs miss on a slow host.
+func long(t *testing.T) {
+	t.Helper()
+	if !*withLong {
+		t.Skip("`make long-test` runs it")
+	}
 }
 
 // newRoom fetches the kit first, since a classroom has no way out.

@@ -59,6 +59,7 @@ func (s *school) asleep(ids ...string) room.Span {
 
 // It runs alone: its saves race a real deadline, which emulated PCs miss if they share their cores.
 func TestJobsSleepThroughTwoDays(t *testing.T) {
+	long(t)
 	s := newSchool(t, lab.Serial+ownNetwork, "")
 	s.open()
 	plain, secure := s.addPC(lab.Model{}), s.addPC(lab.Model{Firmware: lab.SecureBoot})

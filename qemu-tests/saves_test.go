@@ -59,6 +59,7 @@ func (s *school) countsOn(id string, pc *lab.PC) {
 }
 
 func TestAJobWithMostOfTheMemorySleepsAndNeedsAFittingCPU(t *testing.T) {
+	long(t)
 	t.Parallel()
 	const megabytes = 1024
 	s := newSchool(t, lab.Serial+ownNetwork, "")
@@ -107,6 +108,7 @@ func (s *school) nextSave(id string) {
 
 // It runs alone: on shared cores its saves leave the job almost no time between them.
 func TestPromise1WhileJobsAreSaved(t *testing.T) {
+	long(t)
 	disk := t.TempDir()
 	resize := func(flags uintptr, size string) error {
 		return unix.Mount("tmpfs", disk, "tmpfs", flags, "mode=755,size="+size)

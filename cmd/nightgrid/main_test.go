@@ -130,7 +130,11 @@ func (s *story) halt(ts *testscript.TestScript, _ bool, args []string) {
 }
 
 func shell(ts *testscript.TestScript, user labtest.User, fails bool, args []string) {
-	const helpers = `await() { until eval "$1" > /dev/null 2>&1; do sleep 0.05; done; }; `
+	// await slows down, or a dozen stories' polling would starve what they wait for.
+	const helpers = `await() { local tries=0; until eval "$1" > /dev/null 2>&1; do
+		((++tries != 60)) || echo "still waiting for: $1" >&2
+		sleep $((tries < 10 ? tries * 50 : 500))e-3
+	done; }; `
 	result, ended := user.Attempt("/bin/bash", "-ec", "PATH="+programs+":"+programs+"/slurm:$PATH; "+helpers+strings.Join(args, " "))
 	_, _ = ts.Stdout().Write([]byte(result.Stdout))
 	_, _ = ts.Stderr().Write([]byte(result.Stderr))
