@@ -3,6 +3,7 @@ package files_test
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"io"
@@ -48,6 +49,17 @@ func asAJob(t *testing.T) (printed string) {
 	return alice.Run("run", "env", "RAPID_SEED="+cmp.Or(os.Getenv("RAPID_SEED"), "0"), "./suite", "-test.v", "-test.run", t.Name())
 }
 
+// ranAsAJob is false inside that job, where the test goes on.
+func ranAsAJob(t *testing.T) bool {
+	t.Helper()
+	if inJob() {
+		return false
+	} else if printed := asAJob(t); !strings.Contains(printed, "--- PASS") {
+		t.Errorf("it did not run:\n%s", printed)
+	}
+	return true
+}
+
 func TestPOSIX(t *testing.T) {
 	names := slices.DeleteFunc(slices.Sorted(maps.Keys(posixtest.All)), func(name string) bool { return slices.Contains(exceptions(), name) })
 	if inJob() {
@@ -67,11 +79,24 @@ func TestPOSIX(t *testing.T) {
 	}
 }
 
+// A path's walk holds a link like this between its lookup and its reading.
+func TestALinkThatHasBeenReplacedCanStillBeRead(t *testing.T) {
+	if ranAsAJob(t) {
+		return
+	}
+	linked := errors.Join(os.Symlink("old", "current"), os.Symlink("new", "next"))
+	held, err := unix.Open("current", unix.O_PATH|unix.O_NOFOLLOW, 0)
+	if err := errors.Join(linked, err, os.Rename("next", "current")); err != nil {
+		t.Fatal(err)
+	}
+	target := make([]byte, 3)
+	if _, err := unix.Readlinkat(held, "", target); err != nil || string(target) != "old" {
+		t.Errorf("it leads to %q, want old: %v", target, err)
+	}
+}
+
 func TestAnyMixOfReadsAndWritesActsAsOnALocalDisk(t *testing.T) {
-	if !inJob() {
-		if printed := asAJob(t); !strings.Contains(printed, "--- PASS") {
-			t.Errorf("it did not run:\n%s", printed)
-		}
+	if ranAsAJob(t) {
 		return
 	}
 	offsets, flags := rapid.Int64Range(0, 400_000), rapid.SampledFrom([]int{0, os.O_APPEND, os.O_TRUNC})

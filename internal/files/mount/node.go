@@ -25,6 +25,7 @@ type node struct {
 	seen   atomic.Pointer[sighting]
 	writes atomic.Uint64
 	ahead  readAhead
+	target string // of a link that was made here
 }
 
 // path is empty once the file has been unlinked.
@@ -197,11 +198,18 @@ func (n *node) Statfs(_ context.Context, out *fuse.StatfsOut) syscall.Errno {
 	return reply.Errno()
 }
 
-func (n *node) Readlink(context.Context) ([]byte, syscall.Errno) {
+func (n *node) Readlink(ctx context.Context) ([]byte, syscall.Errno) {
 	if n.mount.client.Load().reopening.Load() {
 		return nil, syscall.ELOOP
 	}
-	reply := n.ask(files.Request{Op: files.Readlink, Path: n.path()})
+	name := n.path()
+	if name == "" && n.target != "" { // a walk may still be at a link that a rename has replaced
+		return []byte(n.target), 0
+	}
+	reply := n.ask(files.Request{Op: files.Readlink, Path: name})
+	if reply.Errno() == syscall.ESTALE {
+		n.mount.expectRetry(ctx)
+	}
 	return []byte(reply.Text), reply.Errno()
 }
 
@@ -214,7 +222,11 @@ func (n *node) Mknod(ctx context.Context, name string, mode, _ uint32, out *fuse
 }
 
 func (n *node) Symlink(ctx context.Context, target, name string, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
-	return n.entry(ctx, n.askIn(name, files.Request{Op: files.Symlink, Target: target}), out)
+	link, errno := n.entry(ctx, n.askIn(name, files.Request{Op: files.Symlink, Target: target}), out)
+	if errno == 0 {
+		own(link.Operations()).target = target
+	}
+	return link, errno
 }
 
 func (n *node) Link(ctx context.Context, target fs.InodeEmbedder, name string, out *fuse.EntryOut) (*fs.Inode, syscall.Errno) {
