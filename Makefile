@@ -43,6 +43,9 @@ demo: build
 
 test: lint quick-test vm-test
 
+# As the programs are built, so that the two share what has been compiled.
+lint: export CGO_ENABLED := 0
+lint: export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 lint: $(LINT)
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
 	go vet ./...
@@ -83,7 +86,7 @@ compat-test: build
 	$(call TEST) -count 1 -timeout 15m -parallel 3 ./qemu-tests/compat $(ARGS)
 
 long-test:
-	$(MAKE) vm-test ARGS='-v -run "ImageLarger|MostOfTheMemory|WhileJobsAreSaved|JobsSleep" -long'
+	$(MAKE) vm-test ARGS='$(ARGS) -long'
 
 mpi-test:
 	@scripts/need $(MPI_NEEDS)

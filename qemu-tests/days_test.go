@@ -113,6 +113,7 @@ func TestOnlyWhatTheQueueNeedsIsWoken(t *testing.T) {
 }
 
 func TestARoomBehindARouterKeepsOnePCAwake(t *testing.T) {
+	long(t)
 	t.Parallel()
 	s := newSchool(t, lab.Serial+lab.Alone+"subnet = '10.88.0.0/24'\ndhcp_range = '10.88.0.100-200'\n", "idle_off = '3s'\n")
 	s.Router()

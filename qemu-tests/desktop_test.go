@@ -47,6 +47,7 @@ rm -r root
 `
 
 func TestTheLinuxServiceLeavesAPupilAlone(t *testing.T) {
+	long(t)
 	t.Parallel()
 	s := newSchool(t, lab.Serial+ownNetwork, "")
 	system, err := images.DefaultCache().Installed(t.Context(), os.Stderr)

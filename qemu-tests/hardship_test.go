@@ -38,6 +38,7 @@ func TestEarlyPCWithAWrongClockAndABlockedPort(t *testing.T) {
 }
 
 func TestATenthOfThePacketsLost(t *testing.T) {
+	long(t)
 	t.Parallel()
 	r := newRoom(t)
 	r.Serve(lab.Serial+lab.Alone, lab.OwnNetwork("--enrol", "1h")...)
@@ -49,6 +50,7 @@ func TestATenthOfThePacketsLost(t *testing.T) {
 }
 
 func TestAChangedCardGetsAllDriversAgain(t *testing.T) {
+	long(t)
 	t.Parallel()
 	r := newRoom(t)
 	r.Serve(lab.Serial+lab.Alone, lab.OwnNetwork("--enrol", "1h")...)
@@ -62,6 +64,7 @@ func TestAChangedCardGetsAllDriversAgain(t *testing.T) {
 }
 
 func TestNothingWaitsForEverAndThreeFailuresAreEnough(t *testing.T) {
+	long(t)
 	t.Parallel()
 	r := newRoom(t)
 	root := r.Root()
