@@ -158,6 +158,8 @@ func (s *storm) submit(ctx context.Context, state, dir string, names *atomic.Int
 		name := fmt.Sprint("s", number)
 		submission := api.Submission{Key: name, Name: name, Dir: api.Text(dir), Env: []api.Text{"PATH=/usr/bin"},
 			Command: []api.Text{"bash", "-c", stormJob, api.Text(name), api.Text(strconv.Itoa(fifths))}}
+		// A clock's jump makes saves due, and a job that wakes from one signs with its old attempt's number.
+		submission.NoSleep = true
 		id, err := client.Submit(ctx, submission)
 		for ; err != nil && ctx.Err() == nil; id, err = client.Submit(ctx, submission) {
 			<-time.After(50 * time.Millisecond)
