@@ -65,7 +65,8 @@ func sums(c classroom, line, ranks string) {
 
 func linpack(c classroom) {
 	c.alice.Shell("sed '6s/^1000/400/; 11s/^2/1/' /usr/share/doc/hpcc/examples/_hpccinf.txt > hpccinf.txt")
-	c.alice.Run("run", "--nodes", "2", "mpirun.openmpi", "hpcc")
+	// If OpenBLAS is installed, it takes QEMU's CPU for an Opteron, and uses instructions that it lacks.
+	c.alice.Shell("OPENBLAS_CORETYPE=Nehalem " + c.Program + " run --nodes 2 mpirun.openmpi hpcc")
 	c.Contains(c.alice.Read("hpccoutf.txt"), "\nCommWorldProcs=2\n", "\nSuccess=1\n")
 	c.Contains(c.alice.Shell("grep '^||Ax-b||_oo/' hpccoutf.txt"), "PASSED")
 	c.T.Logf("%s; the PCs' scores are %.3f and %.3f Gflop/s", strings.TrimSpace(c.alice.Shell("grep ^HPL_Tflops hpccoutf.txt")), c.Node(c.bios, api.Ready).Gflops, c.Node(c.uefi, api.Ready).Gflops)
