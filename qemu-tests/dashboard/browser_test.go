@@ -39,7 +39,7 @@ func newBrowser(r labtest.Room, zone string) *browser {
 	from, itsOutput, outputErr := os.Pipe()
 	r.Must(err, outputErr)
 	cmd := exec.Command("chromium", "--headless", "--no-sandbox", "--disable-gpu", "--no-first-run", "--hide-scrollbars", //nolint:noctx // the classroom ends it
-		"--ignore-certificate-errors", "--disable-background-networking", "--disable-component-update", "--remote-debugging-pipe", "--user-data-dir="+r.Path("chromium"), "about:blank")
+		"--disable-background-networking", "--disable-component-update", "--remote-debugging-pipe", "--user-data-dir="+r.Path("chromium"), "about:blank")
 	cmd.ExtraFiles, cmd.Env = []*os.File{itsInput, itsOutput}, append(os.Environ(), "TZ="+zone, "HOME="+r.Path("chromium"))
 	process, err := r.StartLogged(cmd, r.Path("chromium.out"))
 	r.Must(err, itsInput.Close(), itsOutput.Close())
@@ -201,4 +201,10 @@ func (b *browser) inspect(name string) {
 			b.T.Errorf("%s says %s:\n%s", name, leak, b.text())
 		}
 	}
+}
+
+// passWarning accepts the head's own certificate, as a school without another must.
+func (b *browser) passWarning() {
+	b.click("Advanced")
+	b.click("Proceed to")
 }

@@ -28,9 +28,10 @@ func TestEveryPageAndAction(t *testing.T) {
 	}
 	b := newBrowser(r, beforeDawn)
 	b.open("http://127.0.0.1:7170/")
+	b.passWarning()
 	b.sees("nightgrid dashboard")
 	b.inspect("sign-in")
-	b.open(linkFor(root, "http:"))
+	b.open(linkFor(root, "https://127.0.0.1"))
 	b.sees("The grid has the room", "1 new machine")
 	labtest.Equal(r, "the address after signing in", eval[string](b, "location.href"), "https://127.0.0.1:7170/#/rooms")
 	b.inspect("approval")
@@ -88,7 +89,7 @@ func TestEveryPageAndAction(t *testing.T) {
 	b.sees("nightgrid dashboard")
 	labtest.Equal(r, "root's tokens after signing out", len(labtest.JSON[[]api.Login](root, "token", "list")), 0)
 
-	b.open(linkFor(alice, "http:"))
+	b.open(linkFor(alice, "https://127.0.0.1"))
 	b.sees("alice", "lab-1")
 	if text := b.text(); strings.Contains(text, "Give the room back") || strings.Contains(text, "Health") {
 		t.Errorf("a user is offered an administrator's controls:\n%s", text)
@@ -183,10 +184,8 @@ func TestATeacherNeedsNoMajority(t *testing.T) {
 	})
 	b := newBrowser(first, beforeDawn)
 	link := linkFor(root, "https://10.77.0.1", "--teacher", "Lab 1", "--name", "smith")
-	// Off loopback the browser is sent to TLS, and warns, as it will at a school.
 	b.open(strings.Replace(link, "https", "http", 1))
-	b.click("Advanced")
-	b.click("Proceed to")
+	b.passWarning()
 	b.sees("The grid has the room", "1 of 1 machine is in the grid")
 	b.inspect("teacher")
 	second.KillHead()

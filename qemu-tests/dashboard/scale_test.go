@@ -79,7 +79,8 @@ func TestALargeSite(t *testing.T) {
 	}
 	submit(1000)
 	b := newBrowser(r, beforeDawn)
-	b.open(linkFor(root, "http:"))
+	b.open(linkFor(root, "https://127.0.0.1"))
+	b.passWarning()
 	b.until(fmt.Sprint("document.querySelectorAll('a.tile').length == ", puppets))
 	b.inspect("large-rooms")
 	b.tabTo("a.tile")
