@@ -84,6 +84,8 @@ func call[Result any](b *browser, method string, with params) (result Result) {
 		case m.ID == id:
 			b.Must(json.Unmarshal(m.Result, &result))
 			return result
+		case m.Method == "Log.entryAdded" && strings.Contains(details, "net::"):
+			b.T.Log(details) // a script that did not load leaves a blank page
 		case m.Method == "Page.javascriptDialogOpening" && strings.Contains(details, `"type":"confirm"`):
 			b.send("Page.handleJavaScriptDialog", params{"accept": true})
 		case m.Method == "Page.javascriptDialogOpening", m.Method == "Runtime.exceptionThrown",
