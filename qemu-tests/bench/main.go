@@ -1,5 +1,5 @@
 // Command bench measures Nightgrid beside the floor and its peers, in one run
-// on one machine. docs/performance.md gives the methods.
+// on one machine. docs/benchmarks.md gives the methods.
 //
 //	bench NIGHTGRID [SECTION...]
 package main

@@ -10,7 +10,7 @@ import (
 	"nightgrid/scheduler"
 )
 
-// The costs of a save or a wake, a little above what docs/performance.md measures.
+// The costs of a save or a wake, a little above what docs/benchmarks.md measures.
 const (
 	criuStart = time.Second
 	linkUse   = 0.9
