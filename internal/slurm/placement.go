@@ -10,6 +10,7 @@ import (
 	"nightgrid/internal/api"
 	"nightgrid/internal/job"
 	"nightgrid/internal/room"
+	"nightgrid/internal/slurm/hostlist"
 )
 
 // everywhere is the default partition of a site with several rooms.
@@ -41,9 +42,9 @@ func (r *request) place(c *call, s *api.Submission) (err error) {
 		r.memory, r.memoryPerCPU, r.exclusive = 0, 0, true
 	}
 	s.Exclusive = r.exclusive
-	if s.Only, err = nodeNames(r.nodeList); err != nil {
+	if s.Only, err = hostlist.Expand(r.nodeList); err != nil {
 		return fmt.Errorf("--nodelist: %w", err)
-	} else if s.Avoid, err = nodeNames(r.exclude); err != nil {
+	} else if s.Avoid, err = hostlist.Expand(r.exclude); err != nil {
 		return fmt.Errorf("--exclude: %w", err)
 	} else if r.partition == "" {
 		return nil

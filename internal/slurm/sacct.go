@@ -13,6 +13,7 @@ import (
 	"nightgrid/internal/api"
 	"nightgrid/internal/job"
 	"nightgrid/internal/quantity"
+	"nightgrid/internal/slurm/hostlist"
 )
 
 const (
@@ -83,7 +84,7 @@ func accountingFields(unit *string) []field[record] {
 		{"10", "AllocCPUS", "", cpus}, {"10", "NCPUS", "", cpus}, {"8", "ReqCPUS", "", cpus},
 		{"8", "NNodes,AllocNodes,ReqNodes", "", of(func(t *api.Task) string { return number(nodeCount(t)) })},
 		{"8", "NTasks", "", of(func(t *api.Task) string { return number(taskCount(t)) })},
-		{"15", "NodeList", "", of(func(t *api.Task) string { return cmp.Or(hostlist(t.Nodes), "None assigned") })},
+		{"15", "NodeList", "", of(func(t *api.Task) string { return cmp.Or(hostlist.Compress(t.Nodes), "None assigned") })},
 		{"10", "ReqMem", "", ofJob(func(t *api.Task) string {
 			return inUnit(cmp.Or(t.More.Memory, t.More.Granted), megabytes(cmp.Or(t.More.Memory, t.More.Granted)))
 		})},

@@ -10,6 +10,7 @@ import (
 
 	"nightgrid/internal/api"
 	"nightgrid/internal/job"
+	"nightgrid/internal/slurm/hostlist"
 )
 
 func scontrol(c *call) error {
@@ -94,7 +95,7 @@ func (c *call) updateNodes(pairs []string) error {
 		key, value, _ := strings.Cut(strings.ToLower(pair), "=")
 		values[key] = value
 	}
-	names, err := nodeNames(cmp.Or(values["nodename"], values["node"]))
+	names, err := hostlist.Expand(cmp.Or(values["nodename"], values["node"]))
 	action := map[string]api.NodeAction{"drain": api.Drain, "resume": api.Resume, "undrain": api.Resume, "idle": api.Resume, "power_up": api.Wake}[values["state"]]
 	if err != nil || names == nil || action == "" {
 		return cmp.Or(err, errors.New("only `update NodeName=NODES State=DRAIN`, RESUME or POWER_UP is supported; to change a job, cancel it and submit it again"))
@@ -108,16 +109,16 @@ func (c *call) updateNodes(pairs []string) error {
 }
 
 func (s show) hosts(subject, list string) error {
-	names, err := nodeNames(cmp.Or(list, os.Getenv("SLURM_JOB_NODELIST")))
+	names, err := hostlist.Expand(cmp.Or(list, os.Getenv("SLURM_JOB_NODELIST")))
 	if err != nil || names == nil {
 		return cmp.Or(err, errors.New("host list is empty"))
 	}
 	switch subject {
 	case "hostlistsorted":
-		slices.SortFunc(names, naturally)
+		slices.SortFunc(names, hostlist.Compare)
 		fallthrough
 	case "hostlist":
-		_, err = fmt.Fprintln(s.stdout, hostlist(names))
+		_, err = fmt.Fprintln(s.stdout, hostlist.Compress(names))
 	default:
 		_, err = fmt.Fprintln(s.stdout, strings.Join(api.Convert[string](names), "\n"))
 	}

@@ -11,6 +11,7 @@ import (
 	"nightgrid/internal/api"
 	"nightgrid/internal/job"
 	"nightgrid/internal/room"
+	"nightgrid/internal/slurm/hostlist"
 )
 
 // show is `scontrol show`.
@@ -87,9 +88,9 @@ func describeJob(t *api.Task) []string {
 		fmt.Sprintf("SubmitTime=%s EligibleTime=%s", moment(m.Submitted, ""), cmp.Or(unless(t.Waits == api.ForNodes || t.Waits == api.ForTime, "Unknown"), moment(cmp.Or(m.NotBefore, m.Submitted), ""))),
 		fmt.Sprintf("StartTime=%s EndTime=%s Deadline=N/A", moment(m.Started, "Unknown"), moment(endOf(t), "Unknown")),
 		fmt.Sprint("Partition=", t.Room),
-		fmt.Sprintf("ReqNodeList=%s ExcNodeList=%s", orNull(hostlist(m.Placement.Only)), orNull(hostlist(m.Placement.Avoid))),
-		"NodeList=" + hostlist(t.Nodes),
-		unless(t.Nodes == nil, "BatchHost="+hostlist(t.Nodes[:min(1, len(t.Nodes))])),
+		fmt.Sprintf("ReqNodeList=%s ExcNodeList=%s", orNull(hostlist.Compress(m.Placement.Only)), orNull(hostlist.Compress(m.Placement.Avoid))),
+		"NodeList=" + hostlist.Compress(t.Nodes),
+		unless(t.Nodes == nil, "BatchHost="+hostlist.Compress(t.Nodes[:min(1, len(t.Nodes))])),
 		fmt.Sprintf("NumNodes=%d NumCPUs=%d NumTasks=%d CPUs/Task=%d", nodeCount(t), m.CPUs, taskCount(t), m.Shape.Grain()),
 		"TRES=" + resources(t),
 		fmt.Sprintf("MinCPUsNode=%d MinMemoryNode=%s", m.Shape.Grain()*max(1, m.Shape.TasksPerNode), megabytes(m.Memory)),
@@ -106,7 +107,7 @@ func describeJob(t *api.Task) []string {
 }
 
 func (s show) nodes(list string) error {
-	names, err := nodeNames(strings.ToLower(list))
+	names, err := hostlist.Expand(strings.ToLower(list))
 	site, failure := s.site()
 	if err = cmp.Or(err, failure); err != nil {
 		return err

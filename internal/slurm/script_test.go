@@ -17,6 +17,7 @@ import (
 	"nightgrid/internal/job"
 	"nightgrid/internal/quantity"
 	"nightgrid/internal/samples"
+	"nightgrid/internal/slurm/hostlist"
 )
 
 // Each line must take effect, be noted as ignored, or be refused by its name.
@@ -118,7 +119,7 @@ func FuzzScript(f *testing.F) {
 			t.Errorf("%q gave %+v", script, b)
 		}
 		_ = b.await(&s)
-		if names, _ := nodeNames(b.nodeList); len(names) > api.MaxNamedNodes {
+		if names, _ := hostlist.Expand(b.nodeList); len(names) > api.MaxNamedNodes {
 			t.Errorf("%q names %d nodes", script, len(names))
 		}
 	})

@@ -11,6 +11,7 @@ import (
 	"nightgrid/internal/api"
 	"nightgrid/internal/job"
 	"nightgrid/internal/room"
+	"nightgrid/internal/slurm/hostlist"
 )
 
 // nodeGroup is a line of sinfo: nodes of one partition that look alike in the fields shown.
@@ -75,7 +76,7 @@ func (g *nodeGroup) hostlist() string {
 	for _, n := range g.nodes {
 		names = append(names, n.Name)
 	}
-	return hostlist(names)
+	return hostlist.Compress(names)
 }
 
 // summedLetters are the fields that never part nodes into groups.
@@ -126,7 +127,7 @@ func (c *call) site() (groups []*nodeGroup, err error) {
 		return nil, err
 	}
 	nodes, err := c.client.Nodes(c.context())
-	slices.SortFunc(nodes, func(a, b api.Node) int { return naturally(a.Name, b.Name) })
+	slices.SortFunc(nodes, func(a, b api.Node) int { return hostlist.Compare(a.Name, b.Name) })
 	for i, name := range names {
 		own := slices.DeleteFunc(slices.Clone(nodes), func(n api.Node) bool { return n.State == api.Seen || i > 0 && n.Room != name })
 		groups = append(groups, &nodeGroup{name, i == 0, own})
@@ -197,7 +198,7 @@ func (o *overview) lines(site []*nodeGroup, l layout[*nodeGroup]) (lines []*node
 		}
 	}
 	if o.byNode {
-		slices.SortStableFunc(lines, func(a, b *nodeGroup) int { return naturally(a.nodes[0].Name, b.nodes[0].Name) })
+		slices.SortStableFunc(lines, func(a, b *nodeGroup) int { return hostlist.Compare(a.nodes[0].Name, b.nodes[0].Name) })
 	}
 	return lines
 }
@@ -208,7 +209,7 @@ func sinfo(c *call) error {
 	format := os.Getenv("SINFO_FORMAT")
 	_, err := c.parse(slices.Concat([]option{
 		{"p,partition=ROOMS", "only these rooms", list(&o.partitions)},
-		{"n,nodes=NODES", "only these nodes", parsed(&o.names, nodeNames)},
+		{"n,nodes=NODES", "only these nodes", parsed(&o.names, hostlist.Expand)},
 		{"t,states=STATES", "only nodes in these states, such as idle,mix", list(&o.states)},
 		{"N,Node", "give each node its own line", on(&o.byNode)},
 		{"s,summarize", "give each room one line", on(&o.summary)}, //nolint:misspell // Slurm's name

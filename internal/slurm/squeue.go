@@ -11,6 +11,7 @@ import (
 	"nightgrid/internal/api"
 	"nightgrid/internal/cli"
 	"nightgrid/internal/job"
+	"nightgrid/internal/slurm/hostlist"
 )
 
 const (
@@ -39,15 +40,15 @@ func queueFields() []field[*api.Task] {
 			return limit(t.Limit, func(all int64) string { return shortClock(max(0, all-t.Elapsed)) })
 		}},
 		{"D", "NumNodes", "NODES", func(t *api.Task) string { return number(nodeCount(t)) }},
-		{"N", "NodeList", "NODELIST", func(t *api.Task) string { return hostlist(t.Nodes) }},
+		{"N", "NodeList", "NODELIST", func(t *api.Task) string { return hostlist.Compress(t.Nodes) }},
 		{"r", "Reason", "REASON", reasonOf},
 		{"R", "ReasonList", "NODELIST(REASON)", func(t *api.Task) string {
 			if reason := reasonOf(t); reason != "None" {
 				return "(" + reason + ")"
 			}
-			return hostlist(t.Nodes)
+			return hostlist.Compress(t.Nodes)
 		}},
-		{"B", "BatchHost", "EXEC_HOST", func(t *api.Task) string { return cmp.Or(hostlist(t.Nodes[:min(1, len(t.Nodes))]), "n/a") }},
+		{"B", "BatchHost", "EXEC_HOST", func(t *api.Task) string { return cmp.Or(hostlist.Compress(t.Nodes[:min(1, len(t.Nodes))]), "n/a") }},
 		{"U", "UserID", "UID", func(t *api.Task) string { return number(t.More.UID) }},
 		{"G", "GroupID", "GROUP", func(t *api.Task) string { return number(t.More.GID) }},
 		{"g", "GroupName", "GROUP", func(t *api.Task) string { return groupName(t.More.GID) }},
@@ -63,8 +64,8 @@ func queueFields() []field[*api.Task] {
 		{"e", "EndTime", "END_TIME", func(t *api.Task) string { return moment(endOf(t), "N/A") }},
 		{"E", "Dependency", "DEPENDENCY", dependenciesOf},
 		{"f", "Feature", "FEATURES", func(t *api.Task) string { return orNull(featuresOf(t)) }},
-		{"n", "ReqNodes", "REQ_NODES", func(t *api.Task) string { return hostlist(t.More.Placement.Only) }},
-		{"x", "ExcNodes", "EXC_NODES", func(t *api.Task) string { return hostlist(t.More.Placement.Avoid) }},
+		{"n", "ReqNodes", "REQ_NODES", func(t *api.Task) string { return hostlist.Compress(t.More.Placement.Only) }},
+		{"x", "ExcNodes", "EXC_NODES", func(t *api.Task) string { return hostlist.Compress(t.More.Placement.Avoid) }},
 		{"y", "Nice", "NICE", func(t *api.Task) string { return number(-t.More.Priority) }},
 		{"Q", "PriorityLong", "PRIORITY", priorityOf},
 		{"p", "Priority", "PRIORITY", priorityOf},

@@ -15,6 +15,7 @@ import (
 	"nightgrid/internal/api"
 	"nightgrid/internal/cli"
 	"nightgrid/internal/job"
+	"nightgrid/internal/slurm/hostlist"
 	"nightgrid/internal/step"
 )
 
@@ -97,9 +98,9 @@ func (l *launch) place(s *step.Step, a api.Allocation, shared *sharing) (release
 	if l.maxNodes > l.nodes {
 		request.Nodes = max(l.nodes, min(l.maxNodes, len(a.Parts)))
 	}
-	if request.Only, err = nodeNames(l.nodeList); err != nil {
+	if request.Only, err = hostlist.Expand(l.nodeList); err != nil {
 		return nil, err
-	} else if request.Avoid, err = nodeNames(l.exclude); err != nil {
+	} else if request.Avoid, err = hostlist.Expand(l.exclude); err != nil {
 		return nil, err
 	}
 	if l.relative != "" {

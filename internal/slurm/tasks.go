@@ -13,6 +13,7 @@ import (
 	"nightgrid/internal/api"
 	"nightgrid/internal/job"
 	"nightgrid/internal/room"
+	"nightgrid/internal/slurm/hostlist"
 )
 
 // lingers is how long squeue and scontrol know a job after its end: Slurm's MinJobAge.
@@ -259,7 +260,7 @@ func (s *selection) addNames(list string) error {
 }
 
 func (s *selection) addNodes(list string) error {
-	names, err := nodeNames(strings.ToLower(list))
+	names, err := hostlist.Expand(strings.ToLower(list))
 	s.nodes = append(s.nodes, api.Convert[string](names)...)
 	return err
 }

@@ -1,4 +1,5 @@
-package slurm
+// Package hostlist reads and writes Slurm's short form of a list of nodes.
+package hostlist
 
 import (
 	"cmp"
@@ -11,8 +12,8 @@ import (
 	"nightgrid/internal/job"
 )
 
-// nodeNames expands a list such as pc[01-03,7],gpu1.
-func nodeNames(list string) (names []job.NodeName, err error) {
+// Expand reads a list such as pc[01-03,7],gpu1.
+func Expand(list string) (names []job.NodeName, err error) {
 	inside := false
 	for _, pattern := range strings.FieldsFunc(list, func(r rune) bool {
 		inside = r == '[' || inside && r != ']'
@@ -68,14 +69,14 @@ func splitNumber(name job.NodeName) numbered {
 	return numbered{stem, string(name[len(stem):]), int(number)}
 }
 
-// naturally puts pc9 before pc10.
-func naturally(a, b job.NodeName) int {
+// Compare puts pc9 before pc10.
+func Compare(a, b job.NodeName) int {
 	x, y := splitNumber(a), splitNumber(b)
 	return cmp.Or(cmp.Compare(x.stem, y.stem), cmp.Compare(len(x.digits), len(y.digits)), cmp.Compare(x.number, y.number))
 }
 
-// hostlist reverses nodeNames.
-func hostlist(names []job.NodeName) string {
+// Compress reverses Expand.
+func Compress(names []job.NodeName) string {
 	var groups []string
 	for len(names) > 0 {
 		first := splitNumber(names[0])
