@@ -112,7 +112,7 @@ func (h *Head) serveStep(w http.ResponseWriter, r *http.Request, who caller) err
 	select {
 	case m := <-met:
 		defer close(m.over)
-		return upgrade(w, m.stream)
+		return upgrade(key.peer.ctx, w, m.stream)
 	case <-key.peer.ctx.Done():
 	case <-r.Context().Done():
 	case <-time.After(link.Heartbeat):
@@ -168,19 +168,21 @@ func (h *Head) meet(ctx context.Context, key meetingKey, stream net.Conn) {
 	}
 }
 
-func upgrade(w http.ResponseWriter, stream net.Conn) error {
+// hijacked reads first what the server has already taken from the connection.
+type hijacked struct {
+	net.Conn
+	buffered io.Reader
+}
+
+func (c hijacked) Read(into []byte) (int, error) { return c.buffered.Read(into) }
+
+func upgrade(ctx context.Context, w http.ResponseWriter, stream net.Conn) error {
 	conn, buffered, err := http.NewResponseController(w).Hijack()
 	if err != nil {
 		return err
 	}
-	hangUp := func() { _, _ = link.Closing{Conn: conn}.Close(), link.Closing{Conn: stream}.Close() }
-	defer hangUp()
 	_ = conn.SetDeadline(time.Time{})
 	_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: "+api.StepProtocol+"\r\n\r\n")
-	go func() {
-		defer hangUp()
-		_, _ = io.Copy(stream, buffered)
-	}()
-	_, _ = io.Copy(conn, stream) // either end notices, and calls again
+	splice(ctx, hijacked{conn, buffered}, stream) // after a failure either end calls again
 	return nil
 }
