@@ -15,6 +15,7 @@ import (
 	"github.com/pelletier/go-toml/v2/unstable"
 
 	"nightgrid/internal/spelling"
+	"nightgrid/internal/textfile"
 )
 
 // Source is a file's text, for pointing at its mistakes.
@@ -41,7 +42,8 @@ func Decode[Document any](name, text string, into *Document) (*Source, error) {
 }
 
 func (s *Source) decode(into any, document reflect.Type) error {
-	err := toml.NewDecoder(bytes.NewReader(s.findKeys())).DisallowUnknownFields().Decode(into)
+	text := textfile.Lines(s.Text)
+	err := toml.NewDecoder(bytes.NewReader(s.findKeys(text))).DisallowUnknownFields().Decode(into)
 	mistake, located := errors.AsType[*toml.DecodeError](err)
 	if !located {
 		if err != nil {
@@ -49,7 +51,7 @@ func (s *Source) decode(into any, document reflect.Type) error {
 		}
 		return nil
 	}
-	line, _ := mistake.Position()
+	line, column := mistake.Position()
 	key := strings.ToLower(strings.Join(mistake.Key(), "."))
 	examples := map[string]string{}
 	collectExamples(document, "", examples)
@@ -58,6 +60,10 @@ func (s *Source) decode(into any, document reflect.Type) error {
 	}
 	if example, known := examples[key]; known && strings.Contains(err.Error(), "cannot ") {
 		return fmt.Errorf("%s:%d: %s has the wrong kind of value; write it like %s", s.Name, line, key, example)
+	}
+	// The decoder would name its first byte, as Â.
+	if wrong := strings.Split(text, "\n")[line-1]; strings.HasPrefix(wrong[min(column-1, len(wrong)):], "\u00a0") {
+		return fmt.Errorf("%s:%d: there is a no-break space, as comes with text from a web page; type the line again", s.Name, line)
 	}
 	return fmt.Errorf(`%s:%d: %s; write each line like key = "value", with straight quotes, and each key once`,
 		s.Name, line, strings.TrimPrefix(mistake.Error(), "toml: "))
@@ -111,16 +117,16 @@ func suggest(key string, examples map[string]string) string {
 
 // findKeys also gives the text with its tables' names in lower case: the decoder
 // would let a [[Room]] replace each earlier [[room]].
-func (s *Source) findKeys() []byte {
+func (s *Source) findKeys(written string) []byte {
 	s.lines = map[string]int{}
-	text := []byte(s.Text)
+	text := []byte(written)
 	var parser unstable.Parser
 	table, counts, line, counted := "", map[string]int{}, 1, uint32(0)
-	for parser.Reset([]byte(s.Text)); parser.NextExpression(); {
+	for parser.Reset([]byte(written)); parser.NextExpression(); {
 		var parts []string
 		for key := parser.Expression().Key(); key.Next(); {
 			parts = append(parts, strings.ToLower(string(key.Node().Data)))
-			line += strings.Count(s.Text[counted:key.Node().Raw.Offset], "\n")
+			line += strings.Count(written[counted:key.Node().Raw.Offset], "\n")
 			counted = key.Node().Raw.Offset
 			if name := text[counted:][:key.Node().Raw.Length]; parser.Expression().Kind == unstable.ArrayTable && len(bytes.ToLower(name)) == len(name) {
 				copy(name, bytes.ToLower(name))

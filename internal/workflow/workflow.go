@@ -59,7 +59,7 @@ func Read(name string) ([]api.Step, error) {
 
 func parse(name, text string) (steps []api.Step, err error) {
 	var d document
-	s, err := tomlfile.Decode(name, textfile.Lines(text), &d)
+	s, err := tomlfile.Decode(name, text, &d)
 	if err != nil {
 		return nil, err
 	}

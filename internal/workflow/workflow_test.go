@@ -55,6 +55,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		task("z", "after = 'a'") + task("a", "after = 'b'") + task("b", "after = 'c'") + task("c", "after = 'a'"): `another: "a" after "b" after "c" after "a";`,
 		task("align", "") + task("b", "after = ['alignn']"):                                                       `"b" comes after "alignn", and there is no such task; did you mean "align"?`,
 		task("a", "") + task("b", "mem = '2'"):                                                                    `f:8: mem: "2" is not a size`,
+		task("a", "cpus =\u00a02"):                                                                                "f:4: there is a no-break space",
 		task("a", "cpu = 2"):                                                                                      "f:4: unknown key task.cpu; did you mean cpus?",
 		task("a", "time = 60"):                                                                                    `f:4: task.time has the wrong kind of value; write it like time = "90m"`,
 		task("a", "") + "[[task]]\nname = 'b'":                                                                    "f:5: command: each [[task]] needs one",
