@@ -23,11 +23,11 @@ QUICK_NEEDS := mmdebstrap debian-archive-keyring gcc libc6-dev python3 util-linu
 TEST_NEEDS := $(DEMO_NEEDS) ncbi-blast+ cpio qemu-system-arm qemu-efi-aarch64 dnsmasq-base isc-dhcp-relay nftables ethtool iproute2 mtools e2fsprogs \
 	docker-registry nfs-ganesha nfs-ganesha-vfs python3-numpy xz-utils swtpm
 BENCH_NEEDS := $(DEMO_NEEDS) busybox-static slurmctld slurmd slurm-client munge dnsmasq-base kea-dhcp4-server ethtool nbd-server e2fsprogs \
-	nfs-ganesha nfs-ganesha-vfs python3-numpy python3-scipy zstd openmpi-bin hpcc
+	nfs-ganesha nfs-ganesha-vfs python3-numpy python3-scipy zstd openmpi-bin hpcc chromium curl mtools git
 COMPAT_NEEDS := $(DEMO_NEEDS) slurmctld slurmd slurm-client munge snakemake python3 nfs-ganesha nfs-ganesha-vfs
 MPI_NEEDS := gcc mpich libmpich-dev openmpi-bin libopenmpi-dev hpcc
 
-.PHONY: build demo test lint quick-test vm-test long-test compat-test mpi-test dashboard-test soak fuzz bench install dist dist-test
+.PHONY: build demo test lint quick-test vm-test long-test compat-test mpi-test manual-test dashboard-test soak fuzz bench install dist dist-test
 
 build:
 	GOARCH=$(ARCH) $(STATIC) -o $(BIN)/ ./cmd/...
@@ -92,6 +92,12 @@ mpi-test:
 	@scripts/need $(MPI_NEEDS)
 	$(MAKE) vm-test ARGS='-v -run MPI -mpi'
 
+manual-test:
+	@scripts/need $(QUICK_NEEDS) mtools openmpi-bin libopenmpi-dev openssh-server
+	$(STATIC) -o .tools/programs/static/ ./cmd/nightgrid ./cmd/nightgrid-agent
+	$(SAY_SUDO)
+	$(call TEST) -count 1 -timeout 30m -run Manual ./cmd/nightgrid $(ARGS) -slow
+
 # With PICTURES=directory, it keeps a picture of each page.
 dashboard-test: build
 	@scripts/need $(DEMO_NEEDS) chromium fonts-dejavu-core prometheus curl
@@ -113,7 +119,7 @@ bench: build
 	@scripts/need $(BENCH_NEEDS)
 	$(STATIC) -o .tools/ ./qemu-tests/bench
 	$(SAY_SUDO)
-	$(SUDO) .tools/bench $(CURDIR)/bin/nightgrid $(ARGS)
+	$(SUDO) env PATH="$$PATH" NIGHTGRID_SAMPLES=$(NIGHTGRID_SAMPLES) .tools/bench $(CURDIR)/bin/nightgrid $(ARGS)
 
 install: build
 	install -D -m 755 -t $(TO)/bin $(BIN)/nightgrid
@@ -130,4 +136,4 @@ dist:
 	cp bin/nightgrid-desktop.exe dist/
 
 dist-test: dist
-	$(MAKE) vm-test ARGS='-v -run Installed -packages $(CURDIR)/dist'
+	$(MAKE) vm-test ARGS='-v -run Installed -packages $(CURDIR)/dist -go "$$$$(go env GOROOT GOMODCACHE GOCACHE)"'

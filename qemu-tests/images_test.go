@@ -2,12 +2,10 @@ package qemutests
 
 import (
 	"archive/tar"
-	"context"
 	"crypto/sha256"
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"net"
 	"net/http"
 	"os"
 	"strings"
@@ -100,15 +98,8 @@ func publish(r labtest.Room, builds ...mutate.IndexAddendum) {
 	r.Append(r.Path("htpasswd"), "alice:"+string(hash))
 	r.Append(r.Path("registry.yml"), fmt.Sprintf(registryConfig, r.Path("registry"), r.Path("htpasswd")))
 	r.Daemon(r.Host, "registry", "listening on", "/usr/bin/docker-registry serve "+r.Path("registry.yml"))
-	inside := &http.Transport{DialContext: func(ctx context.Context, network, address string) (conn net.Conn, _ error) {
-		err := r.Do(func() (err error) {
-			conn, err = new(net.Dialer).DialContext(ctx, network, address)
-			return err
-		})
-		return conn, err
-	}}
 	r.Must(remote.WriteIndex(name.MustParseReference(science), mutate.AppendManifests(empty.Index, builds...),
-		remote.WithTransport(inside), remote.WithAuth(&authn.Basic{Username: "alice", Password: "open sesame"})))
+		remote.WithTransport(&http.Transport{DialContext: r.Dial}), remote.WithAuth(&authn.Basic{Username: "alice", Password: "open sesame"})))
 }
 
 func TestImageLargerThanANodesMemory(t *testing.T) {

@@ -21,11 +21,7 @@ type member struct {
 
 func (m member) start() { m.Serve(m.config, m.options...) }
 
-// die leaves the others with silence, as a power cut does.
-func (m member) die() {
-	m.Must(m.Mute(lab.Switch))
-	m.KillHead()
-}
+func (m member) die() { m.Must(m.Die()) }
 
 func (m member) revive() {
 	m.Must(m.Unmute(lab.Switch))
@@ -46,9 +42,9 @@ func newSite(r labtest.Room, program, config string) *site {
 }
 
 func (s *site) join(at labtest.Room, config string, options ...string) member {
-	at.HeadProgram = s.HeadProgram
-	m := member{at, config, append(options, "--join", strings.TrimSpace(s.Root().Run("head", "token")))}
-	m.start()
+	options, err := s.AddMember(s.Context(), at.Classroom, config, options...)
+	s.Must(err)
+	m := member{at, config, options}
 	s.members = append(s.members, m)
 	return m
 }
@@ -61,12 +57,9 @@ func (s *site) gather(config ...string) {
 	s.settle()
 }
 
-// settle waits until every member has all that the leader has.
 func (s *site) settle() {
-	s.Until("the members to catch up", func() bool {
-		heads, _ := s.Client.Heads(s.T.Context())
-		return len(heads) == len(s.members) && !slices.ContainsFunc(heads, func(h api.Head) bool { return h.State != api.Leading && h.State != api.Following })
-	})
+	_, err := s.AwaitMembers(s.Context(), len(s.members))
+	s.Must(err)
 }
 
 func (s *site) leader() (leader member) {

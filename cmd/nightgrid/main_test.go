@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"flag"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -18,7 +19,13 @@ import (
 
 var programs string
 
-func TestMain(m *testing.M) { labtest.Main(m, labtest.Race, &programs, "nightgrid/cmd/nightgrid") }
+func TestMain(m *testing.M) {
+	if flag.Parse(); *withSlow {
+		labtest.Main(m, labtest.Static, &programs, "nightgrid/cmd/...")
+	} else {
+		labtest.Main(m, labtest.Race, &programs, "nightgrid/cmd/nightgrid")
+	}
+}
 
 // story is one script's head, nodes and users.
 type story struct {
@@ -41,11 +48,19 @@ type story struct {
 //	daemon PROGRAM [ARG...]      start a server in the directory of the config
 //	alice|bob|root SCRIPT        run a shell's line as that user, at home
 func TestStories(t *testing.T) {
+	t.Parallel()
+	tell(t, "testdata", func(*story, scriptCommands) {})
+}
+
+type scriptCommands = map[string]func(*testscript.TestScript, bool, []string)
+
+// tell runs a directory's scripts. prepare may add commands.
+func tell(t *testing.T, dir string, prepare func(*story, scriptCommands)) {
 	// A classroom has no way out.
 	if _, err := images.DefaultCache().EnsureCRIU(t.Context(), images.Native, os.Stderr); err != nil {
 		t.Fatal(err)
 	}
-	scripts, _ := filepath.Glob("testdata/*.txtar")
+	scripts, _ := filepath.Glob(dir + "/*.txtar")
 	for _, script := range scripts {
 		t.Run(strings.TrimSuffix(filepath.Base(script), ".txtar"), func(t *testing.T) {
 			t.Parallel()
@@ -55,7 +70,7 @@ func TestStories(t *testing.T) {
 			s := &story{Room: labtest.New(t, programs), agents: map[string]*lab.Process{}}
 			s.heads = map[string]labtest.Room{"head": s.Room}
 			s.users = map[string]labtest.User{"alice": s.AddUser("alice"), "bob": s.AddUser("bob"), "root": s.Root()}
-			commands := map[string]func(*testscript.TestScript, bool, []string){
+			commands := scriptCommands{
 				"serve": s.serve, "agent": s.agent, "machine": s.machine, "member": s.member, "at": s.at, "halt": s.halt, "daemon": s.daemon,
 				"mute":   func(ts *testscript.TestScript, _ bool, args []string) { ts.Check(s.heads[args[0]].Mute(lab.Switch)) },
 				"unmute": func(ts *testscript.TestScript, _ bool, args []string) { ts.Check(s.heads[args[0]].Unmute(lab.Switch)) },
@@ -63,6 +78,7 @@ func TestStories(t *testing.T) {
 			for name := range s.users {
 				commands[name] = func(ts *testscript.TestScript, fails bool, args []string) { shell(ts, s.users[name], fails, args) }
 			}
+			prepare(s, commands)
 			testscript.Run(t, testscript.Params{Files: []string{script}, Cmds: commands, Setup: s.handOut})
 		})
 	}
@@ -135,7 +151,11 @@ func shell(ts *testscript.TestScript, user labtest.User, fails bool, args []stri
 		((++tries != 60)) || echo "still waiting for: $1" >&2
 		sleep $((tries < 10 ? tries * 50 : 500))e-3
 	done; }; `
-	result, ended := user.Attempt("/bin/bash", "-ec", "PATH="+programs+":"+programs+"/slurm:$PATH; "+helpers+strings.Join(args, " "))
+	expect(ts, user, fails, "/bin/bash", "-ec", "PATH="+programs+":"+programs+"/slurm:$PATH; "+helpers+strings.Join(args, " "))
+}
+
+func expect(ts *testscript.TestScript, user labtest.User, fails bool, program string, args ...string) {
+	result, ended := user.Attempt(program, args...)
 	_, _ = ts.Stdout().Write([]byte(result.Stdout))
 	_, _ = ts.Stderr().Write([]byte(result.Stderr))
 	if !ended {

@@ -1,8 +1,10 @@
 package lab
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -58,6 +60,15 @@ func (h *Host) Do(work func() error) error {
 	done := make(chan error)
 	h.calls <- func() { done <- work() }
 	return <-done
+}
+
+// Dial connects from inside the namespace.
+func (h *Host) Dial(ctx context.Context, network, address string) (conn net.Conn, err error) {
+	err = h.Do(func() (err error) {
+		conn, err = new(net.Dialer).DialContext(ctx, network, address)
+		return err
+	})
+	return conn, err
 }
 
 // Cover shows the host's processes another file or directory in place of one.

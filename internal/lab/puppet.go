@@ -7,8 +7,11 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"net"
+	"os"
+	"os/exec"
 	"runtime"
 	"time"
 
@@ -24,9 +27,41 @@ import (
 // PuppetCPUs is the size of a puppet.
 const PuppetCPUs = 4
 
-// JoinPuppet joins a node that speaks the whole link to a real head, and only pretends to run its
-// tasks. The process must be in the head's network, and calls lost when the link ends.
-func JoinPuppet(ctx context.Context, client *api.Client, name job.NodeName, meanTask time.Duration, lost func(error)) error {
+// PuppetsPart is the name under which StartPuppets runs this program again. Its main must then call RunPuppets.
+const PuppetsPart = "puppets"
+
+// StartPuppets joins the nodes pc-1 and on, which speak the whole link to a real head and only
+// pretend to run their tasks. Their one process ends when any of them loses its link.
+func (c *Classroom) StartPuppets(ctx context.Context, count int, meanTask time.Duration) (*Process, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	puppets, err := c.StartLogged(&exec.Cmd{Path: self, Args: []string{PuppetsPart, c.State(), fmt.Sprint(count, " ", int64(meanTask))}}, c.Path("puppets.log"))
+	if err == nil {
+		_, err = c.AwaitNode(ctx, string(puppetName(count)), api.Ready, api.Busy)
+	}
+	return puppets, err
+}
+
+func puppetName(number int) job.NodeName { return job.NodeName(fmt.Sprint("pc-", number)) }
+
+// RunPuppets takes the arguments after PuppetsPart, and returns why they have ended.
+func RunPuppets(args []string) error {
+	var count int
+	var meanTask time.Duration
+	_, err := fmt.Sscan(args[1], &count, &meanTask)
+	client, lost := api.NewClient(args[0]), make(chan error, count)
+	for number := 1; number <= count && err == nil; number++ {
+		err = joinPuppet(context.Background(), client, puppetName(number), meanTask, lost)
+	}
+	if err != nil {
+		return err
+	}
+	return <-lost
+}
+
+func joinPuppet(ctx context.Context, client *api.Client, name job.NodeName, meanTask time.Duration, lost chan<- error) error {
 	given, err := client.Token(ctx)
 	if err != nil {
 		return err
@@ -51,7 +86,7 @@ func JoinPuppet(ctx context.Context, client *api.Client, name job.NodeName, mean
 	}
 	control, err := session.Open()
 	if err == nil {
-		go func() { lost(pretend(control, meanTask)) }()
+		go func() { lost <- pretend(control, meanTask) }()
 	}
 	return err
 }

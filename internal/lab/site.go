@@ -1,12 +1,16 @@
 package lab
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 
 	"github.com/vishvananda/netlink"
+
+	"nightgrid/internal/api"
 )
 
 // Campus is the switch of 10.99.0.0/24, between a head and its gateways.
@@ -29,6 +33,31 @@ func (c *Classroom) AddNeighbour(number int) (*Classroom, error) {
 		return nil, errors.Join(err, other.Close())
 	}
 	return other, nil
+}
+
+// AddMember starts a head, a witness or a gateway at another machine, and returns the options that start it again.
+func (c *Classroom) AddMember(ctx context.Context, at *Classroom, config string, options ...string) ([]string, error) {
+	token, err := c.Client.HeadToken(ctx)
+	if err != nil {
+		return nil, err
+	}
+	at.HeadProgram, options = c.HeadProgram, append(options, "--join", token.Token)
+	return options, at.StartHead(ctx, config, options...)
+}
+
+// AwaitMembers waits until that many have all that the leader has.
+func (c *Classroom) AwaitMembers(ctx context.Context, count int) (heads []api.Head, err error) {
+	err = c.Await(ctx, "the members to catch up", func() bool {
+		heads, _ = c.Client.Heads(ctx)
+		return len(heads) == count && !slices.ContainsFunc(heads, func(h api.Head) bool { return h.State != api.Leading && h.State != api.Following })
+	})
+	return heads, err
+}
+
+// Die leaves the other members with silence, as a power cut does. Unmute comes before the next start.
+func (c *Classroom) Die() error {
+	defer c.KillHead()
+	return c.Mute(Switch)
 }
 
 // OpenCampus adds the campus, with this head on it.

@@ -37,13 +37,10 @@ func (b bench) failover() {
 
 	second, witness := get(first.AddNeighbour(2)), get(first.AddNeighbour(3))
 	defer func() { must(second.Close(), witness.Close()) }()
-	must(second.StartHead(b.ctx, network, "--join", get(first.Client.HeadToken(b.ctx)).Token))
-	must(witness.StartHead(b.ctx, "", "--witness", "--join", get(first.Client.HeadToken(b.ctx)).Token))
+	get(first.AddMember(b.ctx, second, network))
+	get(first.AddMember(b.ctx, witness, "", "--witness"))
 	firstLeads := func() {
-		must(first.Await(b.ctx, "the first head to lead", func() bool {
-			heads, _ := first.Client.Heads(b.ctx)
-			return len(heads) == 3 && heads[0].State == api.Leading && heads[1].State == api.Following && heads[2].State == api.Following
-		}))
+		must(first.Await(b.ctx, "the first head to lead", func() bool { return get(first.AwaitMembers(b.ctx, 3))[0].State == api.Leading }))
 	}
 	firstLeads()
 	together := measure()
@@ -56,9 +53,8 @@ func (b bench) failover() {
 	survivor.env = []string{"NIGHTGRID_STATE=" + second.State(), "NG=" + b.program}
 	var ran, leased []float64
 	for range 7 {
-		must(first.Mute(lab.Switch))
 		died := time.Now()
-		first.KillHead()
+		must(first.Die())
 		var asking sync.WaitGroup
 		asking.Go(func() { ask(); leased = append(leased, time.Since(died).Seconds()) })
 		survivor.shell(system.run)

@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -34,23 +35,38 @@ func main() {
 	defer stop()
 	b := bench{ctx, os.Args[1]}
 	get(images.DefaultCache().Ensure(ctx, images.AMD64, os.Stderr))
-	for _, section := range []struct {
-		name string
-		run  func()
-	}{
-		{"jobs", b.jobs}, {"sbatch", b.sbatch}, {"queue", b.queue}, {"scale", b.scale}, {"dhcp", b.dhcp}, {"tftp", b.tftp}, {"boot", b.boot}, {"files", b.files}, {"nfs", b.nfs}, {"images", b.images}, {"sleep", b.sleep},
-		{"backup", b.backup}, {"steps", b.steps}, {"hpl", b.linpack}, {"failover", b.failover},
-	} {
+	sections := b.sections()
+	for _, name := range os.Args[2:] {
+		if !slices.ContainsFunc(sections, func(s section) bool { return s.name == name }) {
+			log.Fatalf("there is no section %q; docs/benchmarks.md lists them", name) //nolint:gocritic,gosec // nothing has started
+		}
+	}
+	for _, section := range sections {
 		if len(os.Args) == 2 || slices.Contains(os.Args[2:], section.name) {
 			section.run()
 		}
 	}
 }
 
+type section struct {
+	name string
+	run  func()
+}
+
+func (b bench) sections() []section {
+	return []section{
+		{"boot", b.boot}, {"dhcp", b.dhcp}, {"tftp", b.tftp}, {"demo", b.demo},
+		{"jobs", b.jobs}, {"sbatch", b.sbatch}, {"queue", b.queue}, {"scale", b.scale}, {"steps", b.steps}, {"hpl", b.linpack},
+		{"schedules", b.schedules},
+		{"walk-in", b.walkIn}, {"images", b.images}, {"files", b.files}, {"nfs", b.nfs}, {"sleep", b.sleep}, {"failover", b.failover}, {"backup", b.backup},
+		{"sizes", b.sizes}, {"pages", b.pages},
+	}
+}
+
 // parts are the servers and clients that must be processes inside a classroom.
 func parts() map[string]func(args []string) {
 	return map[string]func([]string){"plain-boot": servePlainBoot, "bare-tftp": serveBareTFTP, "tftp-clients": fetchTFTP,
-		"http-server": serveHTTP, "http-client": downloadHTTP, "puppets": runPuppets}
+		"http-server": serveHTTP, "http-client": downloadHTTP, lab.PuppetsPart: func(args []string) { must(lab.RunPuppets(args)) }}
 }
 
 func part(name string, args ...string) *exec.Cmd {

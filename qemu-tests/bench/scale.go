@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"time"
@@ -17,14 +16,6 @@ const (
 	queuedTasks = 1_000_000
 )
 
-func runPuppets(args []string) {
-	client := api.NewClient(args[0])
-	for number := range puppets {
-		must(lab.JoinPuppet(context.Background(), client, job.NodeName(fmt.Sprint("node", number)), meanTask, func(err error) { panic(err) }))
-	}
-	select {}
-}
-
 func (b bench) scale() {
 	const arrays = 1000
 	room, done := b.room()
@@ -38,11 +29,7 @@ func (b bench) scale() {
 		return append(took, system.headMebibytes())
 	}
 	small := timeCommands()
-	nodes := get(room.StartLogged(part("puppets", room.State()), room.Path("puppets.log")))
-	must(room.Await(b.ctx, "the nodes", func() bool {
-		time.Sleep(time.Second)
-		return system.number(`$NG nodes | awk '$2 == "ready" { n++ } END { print n + 0 }'`) == puppets
-	}))
+	nodes := get(room.StartPuppets(b.ctx, puppets, meanTask))
 	b.submitByAPI(system, arrays, api.Submission{Array: fmt.Sprint("1-", queuedTasks/arrays)})
 	time.Sleep(3 * meanTask)
 	large := timeCommands()

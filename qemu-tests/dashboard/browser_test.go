@@ -1,115 +1,44 @@
 package dashboard
 
 import (
-	"bufio"
-	"encoding/json"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"time"
 
+	"nightgrid/internal/lab/chromium"
 	"nightgrid/internal/lab/labtest"
 )
 
-// browser is Chromium inside a classroom, driven through the pipes of its DevTools protocol.
-// Whatever it reports as an error of a page fails the test.
+// browser is a user at Chromium. Whatever it reports as an error of a page fails the test.
 type browser struct {
 	labtest.Room
-	to      *os.File
-	from    *bufio.Reader
-	session string
-	calls   int
+	tab *chromium.Tab
 }
 
-type params map[string]any
-
-type message struct {
-	ID      int             `json:"id,omitempty"`
-	Session string          `json:"sessionId,omitempty"`
-	Method  string          `json:"method,omitempty"`
-	Params  json.RawMessage `json:"params,omitempty"`
-	Result  json.RawMessage `json:"result,omitempty"`
-	Error   json.RawMessage `json:"error,omitempty"`
-}
+type params = chromium.Params
 
 func newBrowser(r labtest.Room, zone string) *browser {
-	itsInput, to, err := os.Pipe()
-	from, itsOutput, outputErr := os.Pipe()
-	r.Must(err, outputErr)
-	cmd := exec.Command("chromium", "--headless", "--no-sandbox", "--disable-gpu", "--no-first-run", "--hide-scrollbars", //nolint:noctx // the classroom ends it
-		"--disable-background-networking", "--disable-component-update", "--remote-debugging-pipe", "--user-data-dir="+r.Path("chromium"), "about:blank")
-	cmd.ExtraFiles, cmd.Env = []*os.File{itsInput, itsOutput}, append(os.Environ(), "TZ="+zone, "HOME="+r.Path("chromium"))
-	process, err := r.StartLogged(cmd, r.Path("chromium.out"))
-	r.Must(err, itsInput.Close(), itsOutput.Close())
-	b := &browser{Room: r, to: to, from: bufio.NewReader(from)}
-	r.T.Cleanup(func() {
-		to.Close() // at which it ends
-		process.Wait()
-		from.Close()
-	})
-	target := call[struct{ TargetID string }](b, "Target.createTarget", params{"url": "about:blank"})
-	b.session = call[struct{ SessionID string }](b, "Target.attachToTarget", params{"targetId": target.TargetID, "flatten": true}).SessionID
-	for _, domain := range []string{"Page", "Runtime", "Log"} {
-		b.do(domain+".enable", nil)
-	}
-	b.do("Emulation.setFocusEmulationEnabled", params{"enabled": true})
+	tab, err := chromium.Start(r.Classroom, zone)
+	r.Must(err)
+	r.T.Cleanup(tab.Close)
+	tab.Warn = r.T.Log
+	b := &browser{r, tab}
 	b.look(desk, "light")
 	return b
 }
 
-func (b *browser) send(method string, with params) (id int) {
-	b.calls++
-	arguments, err := json.Marshal(with)
-	if with == nil {
-		arguments = nil
-	}
-	encoded, encodeErr := json.Marshal(message{ID: b.calls, Session: b.session, Method: method, Params: arguments})
-	_, writeErr := b.to.Write(append(encoded, 0))
-	b.Must(err, encodeErr, writeErr)
-	return b.calls
-}
-
-func call[Result any](b *browser, method string, with params) (result Result) {
-	b.T.Helper()
-	for id := b.send(method, with); ; {
-		encoded, err := b.from.ReadBytes(0)
-		b.Must(err)
-		var m message
-		b.Must(json.Unmarshal(encoded[:len(encoded)-1], &m))
-		switch details := string(m.Params); {
-		case m.ID == id && m.Error != nil:
-			b.T.Fatalf("%s: %s", method, m.Error)
-		case m.ID == id:
-			b.Must(json.Unmarshal(m.Result, &result))
-			return result
-		case m.Method == "Log.entryAdded" && strings.Contains(details, "net::"):
-			b.T.Log(details) // a script that did not load leaves a blank page
-		case m.Method == "Page.javascriptDialogOpening" && strings.Contains(details, `"type":"confirm"`):
-			b.send("Page.handleJavaScriptDialog", params{"accept": true})
-		case m.Method == "Page.javascriptDialogOpening", m.Method == "Runtime.exceptionThrown",
-			m.Method == "Log.entryAdded" && strings.Contains(details, `"level":"error"`) && !strings.Contains(details, `"source":"network"`):
-			b.T.Fatalf("%s: %s", m.Method, details)
-		}
-	}
-}
-
 func (b *browser) do(method string, with params) {
 	b.T.Helper()
-	call[struct{}](b, method, with)
+	b.Must(b.tab.Do(method, with))
 }
 
 func eval[Value any](b *browser, script string) Value {
 	b.T.Helper()
-	answer := call[struct {
-		Result           struct{ Value Value }
-		ExceptionDetails json.RawMessage
-	}](b, "Runtime.evaluate", params{"expression": script, "returnByValue": true, "awaitPromise": true})
-	if answer.ExceptionDetails != nil {
-		b.T.Fatalf("%s: %s", script, answer.ExceptionDetails)
-	}
-	return answer.Result.Value
+	value, err := chromium.Eval[Value](b.tab, script)
+	b.Must(err)
+	return value
 }
 
 func (b *browser) open(address string) { b.do("Page.navigate", params{"url": address}) }
@@ -190,8 +119,8 @@ func (b *browser) inspect(name string) {
 		}
 		if dir := *pictures; dir != "" {
 			clip := params{"x": 0, "y": 0, "width": width, "height": min(1800, eval[int](b, "document.body.scrollHeight")), "scale": 1}
-			picture := call[struct{ Data []byte }](b, "Page.captureScreenshot", params{"clip": clip, "captureBeyondViewport": true})
-			b.Must(os.MkdirAll(dir, 0o755), os.WriteFile(filepath.Join(dir, fmt.Sprintf("%s-%d.png", name, width)), picture.Data, 0o644))
+			picture, err := chromium.Call[struct{ Data []byte }](b.tab, "Page.captureScreenshot", params{"clip": clip, "captureBeyondViewport": true})
+			b.Must(err, os.MkdirAll(dir, 0o755), os.WriteFile(filepath.Join(dir, fmt.Sprintf("%s-%d.png", name, width)), picture.Data, 0o644))
 		}
 	}
 	const nameless = "[...document.querySelectorAll('a, button, input, select, textarea')].filter(e => !e.ariaLabel && !e.labels?.length && !e.textContent).map(e => e.outerHTML).join()"

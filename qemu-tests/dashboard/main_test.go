@@ -3,16 +3,14 @@
 package dashboard
 
 import (
-	"context"
 	"flag"
 	"fmt"
+	"log"
 	"os"
 	"strings"
 	"testing"
 	"time"
 
-	"nightgrid/internal/api"
-	"nightgrid/internal/job"
 	"nightgrid/internal/lab"
 	"nightgrid/internal/lab/labtest"
 )
@@ -25,19 +23,10 @@ var (
 const puppets = 500
 
 func TestMain(m *testing.M) {
-	if os.Args[0] == "puppets" {
-		runPuppets(api.NewClient(os.Args[1]))
+	if os.Args[0] == lab.PuppetsPart {
+		log.Fatal(lab.RunPuppets(os.Args[1:]))
 	}
 	labtest.Main(m, labtest.Static, &programs, "nightgrid/cmd/...")
-}
-
-func runPuppets(client *api.Client) {
-	for number := range puppets {
-		if err := lab.JoinPuppet(context.Background(), client, job.NodeName(fmt.Sprint("pc-", number+1)), 2*time.Minute, func(error) { os.Exit(0) }); err != nil {
-			panic(err)
-		}
-	}
-	select {}
 }
 
 // beforeDawn is a zone in which the tests begin between four and five in the morning.

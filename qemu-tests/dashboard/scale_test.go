@@ -2,9 +2,6 @@ package dashboard
 
 import (
 	"fmt"
-	"os"
-	"os/exec"
-	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -14,42 +11,13 @@ import (
 	"nightgrid/internal/lab/labtest"
 )
 
-// timePages gives the median milliseconds from a change of address to a page that is laid out with its data.
-func timePages(b *browser) (took []float64) {
-	for _, page := range timedPages() {
-		var times []float64
-		for range 5 {
-			b.visit("submit")
-			b.sees("Array of tasks")
-			times = append(times, eval[float64](b, fmt.Sprintf(`new Promise(done => {
-				const began = performance.now();
-				new MutationObserver((_, watch) => {
-					if (document.querySelector('main:not(.submit) h1')) { watch.disconnect(); document.body.offsetHeight; done(performance.now() - began); }
-				}).observe(document.body, {childList: true, subtree: true});
-				location.hash = %q;
-			})`, "#/"+page)))
-		}
-		slices.Sort(times)
-		took = append(took, times[len(times)/2])
-	}
-	return took
-}
-
-func timedPages() []string {
-	return []string{"rooms", "node?name=pc-1", "jobs", "jobs?search=nothing", "jobs?before=500", "job?id=100", "week", "night", "health"}
-}
-
-// TestALargeSite prints how long pages take, and fails on none of those figures.
 func TestALargeSite(t *testing.T) {
 	const jobs, callers = 100_000, 50
 	r := labtest.New(t, programs)
 	root := r.Root()
 	r.Serve(school("Lab 1") + school("Lab 2") + school("Library"))
 	root.Run("room", "confirm-clock")
-	self, err := os.Executable()
-	_, startErr := r.StartLogged(&exec.Cmd{Path: self, Args: []string{"puppets", r.State()}}, r.Path("puppets.log"))
-	r.Must(err, startErr)
-	_, err = r.AwaitNode(r.Context(), fmt.Sprint("pc-", puppets), api.Ready)
+	_, err := r.StartPuppets(r.Context(), puppets, 2*time.Minute)
 	r.Must(err)
 	for number := 1; number <= puppets; number++ {
 		room := []job.RoomName{"lab-1", "lab-1", "lab-1", "lab-2", "lab-2"}[(number-1)/100]
@@ -86,14 +54,8 @@ func TestALargeSite(t *testing.T) {
 	b.tabTo("a.tile")
 	b.press("ArrowDown")
 	b.until("document.activeElement.offsetTop > document.querySelector('a.tile').offsetTop")
-	small := timePages(b)
 	b.visit("submit")
 	submit(jobs - 1000)
-	large := timePages(b)
-	for at, page := range timedPages() {
-		t.Logf("%-22s %4.0f ms with 1,000 jobs, %4.0f ms with 100,000", page, small[at], large[at])
-	}
-	t.Logf("the head has %v", r.Head.Memory())
 	b.click("Jobs")
 	b.until("document.querySelector('tbody a')?.innerText == '100000' && document.querySelectorAll('tbody tr').length == 50")
 	b.inspect("large-jobs")

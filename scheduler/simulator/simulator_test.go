@@ -96,28 +96,21 @@ func TestFourEqualJobsSplitThreeToOne(t *testing.T) {
 	}
 }
 
-// againstHEFT is the geometric mean of the default's makespan over HEFT's, with wrong estimates and lost nodes.
-func againstHEFT(tb testing.TB, rooms []workload.Room, seeds uint64, ours func(Options) Options) float64 {
-	files, _ := filepath.Glob(filepath.Join(samples.Path(tb, "workflows"), "*.json"))
-	sum := 0.0
-	for _, file := range files {
-		work := readFile(tb, file)
-		for seed := range seeds {
-			options := Options{Policy: HEFT, Rooms: rooms, Error: 2, Lose: 0.1, Seed: seed}
-			sum += math.Log(run(tb, work, ours(options)).Makespan / run(tb, work, options).Makespan)
-		}
-	}
-	return math.Exp(sum / float64(len(files)) / float64(seeds))
-}
-
-func byDefault(options Options) Options {
-	options.Policy = Default
-	return options
-}
-
 func TestPlanningAgainBeatsHEFT(t *testing.T) {
 	t.Parallel()
-	if ratio := againstHEFT(t, nil, 3, byDefault); !(ratio < 0.95) {
+	const seeds = 3
+	files, _ := filepath.Glob(filepath.Join(samples.Path(t, "workflows"), "*.json"))
+	sum := 0.0
+	for _, file := range files {
+		work := readFile(t, file)
+		for seed := range uint64(seeds) {
+			makespan := func(policy Policy) float64 {
+				return run(t, work, Options{Policy: policy, Error: 2, Lose: 0.1, Seed: seed}).Makespan
+			}
+			sum += math.Log(makespan(Default) / makespan(HEFT))
+		}
+	}
+	if ratio := math.Exp(sum / float64(len(files)) / seeds); !(ratio < 0.95) {
 		t.Errorf("the default takes %.3f of HEFT's time, want less than 0.95", ratio)
 	}
 }
@@ -146,6 +139,23 @@ func TestEveryPolicyEndsEveryJobAndRepeatsItself(t *testing.T) {
 			rt.Fatalf("Run() = %+v for %d jobs of up to %v", first, len(work.Jobs), longest)
 		}
 	})
+}
+
+// nights is a full queue of a log's single-node jobs, in a room that is free for 12 hours a night and at weekends.
+func nights(t testing.TB, work *workload.Workload, site string, options Options) Result {
+	t.Helper()
+	hours, _ := room.ParseHours("Mon-Fri 07:00-19:00")
+	options.Rooms, options.FullQueue = machines(t, site), true
+	options.Rooms[0].Hours = hours
+	work, err := work.SingleNode(options.Rooms)
+	if err != nil {
+		t.Fatal(err)
+	}
+	result, err := Run(t.Context(), work, options)
+	if err != nil || result.Unfinished > 0 && options.Without == 0 {
+		t.Fatalf("Run(%+v) = %+v, %v", options, result, err)
+	}
+	return result
 }
 
 func TestSleepFillsTheNights(t *testing.T) {
