@@ -124,13 +124,23 @@ func (h *History) IsBehind() bool {
 
 // Get returns a job, or nil.
 func (h *History) Get(id job.ID) (j *scheduler.Job, err error) {
-	err = h.db.View(func(tx *bbolt.Tx) error {
-		if bucket := tx.Bucket([]byte(jobsBucket)); bucket != nil && bucket.Get(historyKey(id)) != nil {
-			j, err = decodeJob(historyKey(id), bucket.Get(historyKey(id)))
+	err = h.read(func(bucket *bbolt.Bucket) error {
+		if record := bucket.Get(historyKey(id)); record != nil {
+			j, err = decodeJob(historyKey(id), record)
 		}
 		return err
 	})
 	return j, err
+}
+
+// read does nothing until a first job has been added.
+func (h *History) read(use func(*bbolt.Bucket) error) error {
+	return h.db.View(func(tx *bbolt.Tx) error {
+		if bucket := tx.Bucket([]byte(jobsBucket)); bucket != nil {
+			return use(bucket)
+		}
+		return nil
+	})
 }
 
 // Each visits every job, oldest first.
@@ -157,11 +167,7 @@ func (h *History) Close() error { return h.db.Close() }
 
 // After gives a number of the jobs with higher ids.
 func (h *History) After(id job.ID, most int) (jobs []*scheduler.Job, err error) {
-	err = h.db.View(func(tx *bbolt.Tx) error {
-		bucket := tx.Bucket([]byte(jobsBucket))
-		if bucket == nil {
-			return nil
-		}
+	err = h.read(func(bucket *bbolt.Bucket) error {
 		cursor := bucket.Cursor()
 		for key, record := cursor.Seek(historyKey(id + 1)); key != nil && len(jobs) < most; key, record = cursor.Next() {
 			j, err := decodeJob(key, record)

@@ -11,23 +11,29 @@ import (
 )
 
 // Latest gives the job with the highest id up to one, or nil.
-func (h *History) Latest(id job.ID) (j *scheduler.Job, err error) {
-	err = h.db.View(func(tx *bbolt.Tx) error {
-		bucket := tx.Bucket([]byte(jobsBucket))
-		if bucket == nil {
-			return nil
-		}
+func (h *History) Latest(id job.ID) (latest *scheduler.Job, err error) {
+	err = h.EachBefore(id+1, func(j *scheduler.Job) bool {
+		latest = j
+		return false
+	})
+	return latest, err
+}
+
+// EachBefore visits the jobs with lower ids, the newest first, while visit is true.
+func (h *History) EachBefore(id job.ID, visit func(*scheduler.Job) bool) error {
+	return h.read(func(bucket *bbolt.Bucket) error {
 		cursor := bucket.Cursor()
 		move := cursor.Prev
-		if above, _ := cursor.Seek(historyKey(id + 1)); above == nil {
+		if above, _ := cursor.Seek(historyKey(id)); above == nil {
 			move = cursor.Last
 		}
-		if key, record := move(); key != nil {
-			j, err = decodeJob(key, record)
+		for key, record := move(); key != nil; key, record = cursor.Prev() {
+			if j, err := decodeJob(key, record); err != nil || !visit(j) {
+				return err
+			}
 		}
-		return err
+		return nil
 	})
-	return j, err
 }
 
 // EachSince visits the jobs that have changed since a time, and decodes no others.
@@ -37,11 +43,7 @@ func (h *History) EachSince(since time.Time, visit func(*scheduler.Job)) error {
 			Changed time.Time `cbor:"4,keyasint"`
 		} `cbor:"8,keyasint"`
 	}
-	return h.db.View(func(tx *bbolt.Tx) error {
-		bucket := tx.Bucket([]byte(jobsBucket))
-		if bucket == nil {
-			return nil
-		}
+	return h.read(func(bucket *bbolt.Bucket) error {
 		return bucket.ForEach(func(key, record []byte) error {
 			if d, err := wire.UnmarshalFirst[dated](record); err == nil && d.Summary.Changed.Before(since) {
 				return nil

@@ -18,11 +18,7 @@ import (
 )
 
 func (h *Host) plug(cable netlink.Link, bridge string) error {
-	return h.Do(func() error {
-		master, err := netlink.LinkByName(bridge)
-		if err != nil {
-			return err
-		}
+	return h.withCard(bridge, func(master netlink.Link) error {
 		return netlink.LinkSetMaster(cable, master)
 	})
 }
@@ -62,11 +58,7 @@ func (c *Classroom) connect(host *Host, bridge, device string, card net.Hardware
 // switch it leaves the traffic between other hosts alone.
 func (h *Host) Throttle(device string, rate uint64) error {
 	const burst, queue = 128 << 10, 4 << 20
-	return h.Do(func() error {
-		card, err := netlink.LinkByName(device)
-		if err != nil {
-			return err
-		}
+	return h.withCard(device, func(card netlink.Link) error {
 		root := netlink.QdiscAttrs{LinkIndex: card.Attrs().Index, Parent: netlink.HANDLE_ROOT}
 		return netlink.QdiscReplace(&netlink.Tbf{QdiscAttrs: root, Rate: rate, Limit: queue, Buffer: netlink.Xmittime(rate, burst)})
 	})
@@ -74,12 +66,9 @@ func (h *Host) Throttle(device string, rate uint64) error {
 
 // Sent counts the bytes that a host has sent through a card.
 func (h *Host) Sent(device string) (bytes uint64, err error) {
-	err = h.Do(func() error {
-		card, err := netlink.LinkByName(device)
-		if err == nil {
-			bytes = card.Attrs().Statistics.TxBytes
-		}
-		return err
+	err = h.withCard(device, func(card netlink.Link) error {
+		bytes = card.Attrs().Statistics.TxBytes
+		return nil
 	})
 	return bytes, err
 }

@@ -76,13 +76,19 @@ func (h *Host) Cover(name, with string) error {
 	return h.Do(func() error { return unix.Mount(with, name, "", unix.MS_BIND, "") })
 }
 
-// AddAddress gives an interface an address such as 10.0.0.1/24.
-func (h *Host) AddAddress(device string, address netip.Prefix) error {
+func (h *Host) withCard(name string, work func(netlink.Link) error) error {
 	return h.Do(func() error {
-		card, err := netlink.LinkByName(device)
+		card, err := netlink.LinkByName(name)
 		if err != nil {
 			return err
 		}
+		return work(card)
+	})
+}
+
+// AddAddress gives an interface an address such as 10.0.0.1/24.
+func (h *Host) AddAddress(device string, address netip.Prefix) error {
+	return h.withCard(device, func(card netlink.Link) error {
 		parsed, err := netlink.ParseAddr(address.String())
 		if err != nil {
 			return err

@@ -87,11 +87,7 @@ func (h *Host) Mute(device string) error { return h.blackhole(device, netlink.Qd
 func (h *Host) Unmute(device string) error { return h.blackhole(device, netlink.QdiscDel) }
 
 func (h *Host) blackhole(device string, change func(netlink.Qdisc) error) error {
-	return h.Do(func() error {
-		card, err := netlink.LinkByName(device)
-		if err != nil {
-			return err
-		}
+	return h.withCard(device, func(card netlink.Link) error {
 		return change(&netlink.GenericQdisc{QdiscAttrs: netlink.QdiscAttrs{LinkIndex: card.Attrs().Index, Parent: netlink.HANDLE_ROOT}, QdiscType: "blackhole"})
 	})
 }
@@ -103,11 +99,7 @@ func (h *Host) Block(to netip.Addr) error { return h.misdirect(to, netlink.Neigh
 func (h *Host) Unblock(to netip.Addr) error { return h.misdirect(to, netlink.NeighDel) }
 
 func (h *Host) misdirect(to netip.Addr, change func(*netlink.Neigh) error) error {
-	return h.Do(func() error {
-		card, err := netlink.LinkByName(Switch)
-		if err != nil {
-			return err
-		}
+	return h.withCard(Switch, func(card netlink.Link) error {
 		nobody := net.HardwareAddr{2, 0, 0, 0, 0, 0}
 		return change(&netlink.Neigh{LinkIndex: card.Attrs().Index, State: netlink.NUD_PERMANENT, IP: to.AsSlice(), HardwareAddr: nobody})
 	})

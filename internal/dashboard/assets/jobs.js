@@ -4,7 +4,7 @@ import {get, path, post} from './api.js';
 import {duration, number, when} from './format.js';
 import {badge, empty, field, form, heading, table, tabs} from './parts.js';
 
-export const refOf = job => job.task === undefined ? `${job.id}` : `${job.id}_${job.task}`;
+const refOf = job => job.task === undefined ? `${job.id}` : `${job.id}_${job.task}`;
 export const tally = counts => Object.entries(counts).map(([state, n]) => `${number(n)} ${state.replaceAll('_', ' ')}`).join(', ');
 export const runTime = ({started, ended, state, earlier_seconds: earlier = 0}) => {
   const end = state === 'running' ? Date.now() : Date.parse(ended), seconds = earlier + ((end - Date.parse(started)) / 1000 || 0);
