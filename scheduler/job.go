@@ -14,6 +14,7 @@ type SubmitKey string
 
 // Job is a submission and what has become of it. An array stays one small
 // record: a task is stored only once something has happened to it.
+// A head has two of each, so the small fields stand together, with no padding between.
 type Job struct {
 	ID        job.ID        `cbor:"1,keyasint"`
 	Key       SubmitKey     `cbor:"2,keyasint,omitempty"`
@@ -28,14 +29,14 @@ type Job struct {
 	Awaits []job.Dependency `cbor:"10,keyasint,omitempty"`
 	// Reason says why the scheduler has cancelled it or put it on hold.
 	Reason string `cbor:"12,keyasint,omitempty"`
+	// NotBefore keeps it from starting, and is zero from then on.
+	NotBefore time.Time `cbor:"50,keyasint,omitzero"`
 	// Ready is when a retry, a release or another job's end let it start to wait.
 	Ready     float64 `cbor:"13,keyasint,omitempty"`
 	Cancelled bool    `cbor:"7,keyasint,omitempty"`  // covers the tasks not in Tasks
 	OnHold    bool    `cbor:"11,keyasint,omitempty"` // keeps its pending tasks from starting
 	// Told is the events that its owner has heard of.
 	Told job.Events `cbor:"30,keyasint,omitempty"`
-	// NotBefore keeps it from starting, and is zero from then on.
-	NotBefore time.Time `cbor:"50,keyasint,omitzero"`
 
 	// taskAwaited is true if another job may depend on a single task of it.
 	taskAwaited bool
@@ -54,7 +55,7 @@ type Summary struct {
 	PeakMemory quantity.Bytes    `cbor:"6,keyasint,omitempty"`
 	Retried    bool              `cbor:"7,keyasint,omitempty"`
 	// Crashes counts the times since its last release that nodes have died under it, and Crashed is the last.
-	Crashes int     `cbor:"8,keyasint,omitempty"`
+	Crashes int32   `cbor:"8,keyasint,omitempty"`
 	Crashed float64 `cbor:"9,keyasint,omitempty"`
 	Asleep  int     `cbor:"10,keyasint,omitempty"` // of the pending tasks
 }

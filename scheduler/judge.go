@@ -64,7 +64,7 @@ func (p *Planner) JudgeCrash(attempt job.Attempt, why string, now time.Time) (en
 		end.Outcome.State = job.Held
 		end.Outcome.Reason = fmt.Sprintf("%d nodes have died while it ran; if it is not the cause, run `nightgrid retry %d`", maxTaskCrashes, j.ID)
 	}
-	if crashes := j.Summary.Crashes + 1; crashes >= maxArrayCrashes && crashes > j.Count(job.Completed) && !j.OnHold && j.isNewCrash(now) {
+	if crashes := int(j.Summary.Crashes) + 1; crashes >= maxArrayCrashes && crashes > j.Count(job.Completed) && !j.OnHold && j.isNewCrash(now) {
 		hold = &Change{Hold: j.ID, Reason: "nodes keep dying while its tasks run"}
 	}
 	return end, hold

@@ -58,6 +58,9 @@ func exitCode(j api.Job) string {
 }
 
 func describeCounts(counts map[job.State]int) string {
+	if counts == nil { // as in most rows of a long listing
+		return ""
+	}
 	var parts []string
 	states := scheduler.States()
 	for _, state := range slices.Insert(states[:], 1, job.Sleeping) {

@@ -108,11 +108,20 @@ func (h *Head) eachJob(who caller, all bool, visit func(*scheduler.Job)) error {
 }
 
 func (h *Head) listJobs(w http.ResponseWriter, r *http.Request, who caller) error {
-	var list []*api.Job
-	if err := h.eachJob(who, flag(r, "all"), func(j *scheduler.Job) { list = append(list, new(summarise(j, job.Ref{Job: j.ID}))) }); err != nil {
+	// Each id stands beside its row, since to sort by what the pointers lead to misses the cache.
+	type numbered struct {
+		id  job.ID
+		row *api.Job
+	}
+	var found []numbered
+	if err := h.eachJob(who, flag(r, "all"), func(j *scheduler.Job) { found = append(found, numbered{j.ID, new(summarise(j, job.Ref{Job: j.ID}))}) }); err != nil {
 		return err
 	}
-	slices.SortFunc(list, func(a, b *api.Job) int { return cmp.Compare(a.ID, b.ID) })
+	slices.SortFunc(found, func(a, b numbered) int { return cmp.Compare(a.id, b.id) })
+	list := make([]*api.Job, len(found))
+	for i := range found {
+		list[i] = found[i].row
+	}
 	writeList(w, list)
 	return nil
 }

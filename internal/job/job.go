@@ -98,7 +98,7 @@ func ParseRef(text string) (Ref, error) {
 
 func (r Ref) String() string {
 	if r.Task == nil {
-		return fmt.Sprint(r.Job)
+		return strconv.FormatInt(int64(r.Job), 10)
 	}
 	return fmt.Sprintf("%d_%d", r.Job, *r.Task)
 }
