@@ -42,6 +42,9 @@ func (s Source) build(ctx context.Context, work, kitDir string, progress io.Writ
 		if err := s.unpackKernel(ctx, root); err != nil {
 			return err
 		}
+		if _, err := run(ctx, "install", "--mode=644", "--", s.Kernel, kit.Path(ownKernel)); err != nil {
+			return err
+		}
 	}
 	if kit.Packages, err = Unpack(ctx, s.Arch, s.packages(), root, progress); err != nil {
 		return err
@@ -51,7 +54,7 @@ func (s Source) build(ctx context.Context, work, kitDir string, progress io.Writ
 		return err
 	}
 	fmt.Fprintln(progress, "Indexing the drivers of Linux", kit.Release)
-	if err := errors.Join(kit.takeLoaders(root, tree), kit.takeModules(tree)); err != nil {
+	if err := errors.Join(kit.takeLoaders(root, tree), kit.takeModules(tree, forJobs)); err != nil {
 		return err
 	}
 	if err := kit.takeFirmware(filepath.Join(root, "usr/lib/firmware")); err != nil {

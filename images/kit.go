@@ -57,6 +57,8 @@ const (
 const (
 	kitFormat    = 1
 	manifestName = "kit.json"
+	// ownKernel is the package of a site's own kernel, which the desktop's drivers come from later.
+	ownKernel File = "kernel.deb"
 )
 
 // Kit is an opened boot kit.

@@ -20,10 +20,10 @@ import (
 	"nightgrid/internal/drivers"
 )
 
-// wanted reports whether a node may need the module at a path in the kernel's
+// forJobs reports whether a node may need the module at a path in the kernel's
 // tree. No disk driver is among them, so a node cannot touch its PC's disk.
-func wanted(path string) bool {
-	return slices.ContainsFunc([]string{
+func forJobs(path string) bool {
+	return isIn(path,
 		"drivers/net/ethernet/", "drivers/net/usb/", "drivers/net/phy/", "drivers/net/mdio/",
 		"drivers/net/virtio_net.", "drivers/net/vmxnet3/", "drivers/net/hyperv/", "drivers/virtio/virtio_pci.", "drivers/virtio/virtio_mmio.",
 		"drivers/usb/host/", "drivers/usb/dwc2/", "drivers/usb/dwc3/", "drivers/usb/phy/phy-generic.", "drivers/misc/rp1/",
@@ -34,7 +34,11 @@ func wanted(path string) bool {
 		"drivers/input/evdev.", "drivers/acpi/button.", "drivers/hid/hid-generic.", "drivers/hid/usbhid/usbhid.",
 		"fs/fuse/fuse.", "fs/nfs/nfsv4.",
 		"net/unix/", "net/netfilter/nf_tables.", "net/ipv4/tcp_diag.", "net/ipv4/udp_diag.", "net/netlink/", // for CRIU
-	}, func(prefix string) bool { return strings.HasPrefix(path, "kernel/"+prefix) })
+	)
+}
+
+func isIn(path string, prefixes ...string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(path, "kernel/"+prefix) })
 }
 
 // moduleName spells a name as the kernel does, which takes - for _.
@@ -45,7 +49,7 @@ func moduleName(file string) string {
 
 // takeModules moves the wanted modules of a tree, and all that they need, into
 // the kit. They stay as they are, or Secure Boot would reject them.
-func (k *Kit) takeModules(tree string) error {
+func (k *Kit) takeModules(tree string, wanted func(path string) bool) error {
 	untaken := map[string]string{}
 	var round []string
 	err := fs.WalkDir(os.DirFS(tree), ".", func(path string, entry fs.DirEntry, err error) error {

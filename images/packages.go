@@ -37,14 +37,16 @@ for dir in bin sbin lib lib64; do [ -e $dir ] || [ ! -d usr/$dir ] || ln -s usr/
 // Packages passes use a tar archive of Debian 13 with the packages. They are
 // installed if this user can run their scripts in a chroot, and else unpacked.
 func Packages(ctx context.Context, arch Arch, packages []string, progress io.Writer, use func(io.Reader) error) error {
-	options := []string{"--format=tar", "--include=" + strings.Join(packages, ","), "--dpkgopt=path-exclude=/usr/share/doc/*"}
 	if mode := installMode(ctx, arch); mode != "" {
 		fmt.Fprintf(progress, "Installing Debian 13 for %s.\n", arch)
-		options = append(options, "--mode="+mode, "--variant=apt")
-	} else {
-		fmt.Fprintf(progress, "Unpacking Debian 13 for %s. Its packages' scripts cannot run here, which Java, R and a few others need.\n", arch)
-		options = append(options, "--include="+strings.ReplaceAll(basics, " ", ","), "--extract-hook="+alternatives)
+		return stream(ctx, arch, packages, progress, use, "--mode="+mode, "--variant=apt")
 	}
+	fmt.Fprintf(progress, "Unpacking Debian 13 for %s. Its packages' scripts cannot run here, which Java, R and a few others need.\n", arch)
+	return stream(ctx, arch, append(strings.Fields(basics), packages...), progress, use, "--extract-hook="+alternatives)
+}
+
+func stream(ctx context.Context, arch Arch, packages []string, progress io.Writer, use func(io.Reader) error, options ...string) error {
+	options = append(options, "--format=tar", "--include="+strings.Join(packages, ","), "--dpkgopt=path-exclude=/usr/share/doc/*")
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	archive, out, err := os.Pipe()

@@ -39,8 +39,9 @@ type attempt struct {
 	woke        bool
 	saveOrdered chan struct{}
 	// final is true if the job is to end with its save.
-	final   atomic.Bool
-	sleeper atomic.Pointer[link.Sleeper] // nil while it cannot be saved
+	final    atomic.Bool
+	yielding atomic.Bool                  // to someone at the PC
+	sleeper  atomic.Pointer[link.Sleeper] // nil while it cannot be saved
 }
 
 // execution is an attempt that has its sandbox.

@@ -40,7 +40,7 @@ func (n *node) stayLinked(ctx context.Context) error {
 		switch {
 		case refused(err):
 			return err
-		case n.options.GiveUp > 0 && min(time.Since(linked), n.heads.silence()) > n.options.GiveUp:
+		case n.options.GiveUp > 0 && n.seat.now().orders == nil && min(time.Since(linked), n.heads.silence()) > n.options.GiveUp: // a PC with no system of its own gains nothing by it
 			return noHead(token, err)
 		case !pause(ctx, redialPause):
 			return context.Cause(ctx)
@@ -127,7 +127,7 @@ func (n *node) talk(ctx context.Context, control net.Conn, heard <-chan error) e
 	defer beats.Stop()
 	gauge, vitals := speed.NewGauge(os.DirFS("/")), sensors.New(os.DirFS("/"), time.Now())
 	for beat := true; ; {
-		message := link.FromNode{Reports: n.runner.reports(beat), Log: n.lines.take()}
+		message := link.FromNode{Reports: n.runner.reports(beat), Log: n.lines.take(), Seat: n.seat.now().SeatReport}
 		if beat {
 			message.Beat, message.Sleepers = n.lease.clock(), n.runner.sleepers()
 			message.Condition = link.Condition{Throttling: gauge.Throttling(time.Now()), Load: gauge.Load() / float64(runtime.NumCPU())}
@@ -141,6 +141,8 @@ func (n *node) talk(ctx context.Context, control net.Conn, heard <-chan error) e
 		case <-beats.C:
 			beat = true
 		case <-n.runner.ended:
+			beat = false
+		case <-n.seat.changed:
 			beat = false
 		case err := <-heard:
 			return err
@@ -157,7 +159,7 @@ func (n *node) leave(ctx context.Context, control net.Conn, heard <-chan error) 
 		n.wake(context.WithoutCancel(ctx), orders.Wake[:min(len(orders.Wake), successors)])
 	}
 	n.log.Info("leaving", "cause", context.Cause(ctx))
-	err := wire.Send(control, link.FromNode{Reports: n.runner.reports(true), Log: n.lines.take(), Leaving: n.departure.farewell(context.Cause(ctx))}, nil)
+	err := wire.Send(control, link.FromNode{Reports: n.runner.reports(true), Log: n.lines.take(), Seat: n.seat.now().SeatReport, Leaving: n.departure.farewell(context.Cause(ctx))}, nil)
 	select {
 	case <-heard: //nolint:errcheck // the head hangs up in answer
 	case <-time.After(link.Heartbeat):

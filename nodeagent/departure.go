@@ -53,15 +53,26 @@ func (d *departure) obey(orders link.Orders, sent time.Duration) {
 		orders.Left = max(orders.Left-(d.lease.clock()-sent), time.Millisecond)
 	}
 	deadline := time.Now().Add(orders.Left)
-	if d.begun && (orders.Left == 0 || deadline.After(d.deadline)) {
+	if d.begun && (orders.Left == 0 || orders.Then == link.Stay || deadline.After(d.deadline)) {
 		return // its jobs have been warned, so it goes
 	}
 	d.orders, d.deadline = orders, deadline
+	d.seat.obey(orders)
 	if d.pulse(pulse{Orders: &orders}); orders.Left == 0 {
 		d.timer.Stop()
 	} else if !d.begun {
 		d.timer.Reset(orders.Left - link.EvictLead)
 	}
+}
+
+// leave is at the wish of whoever sits at the PC.
+func (d *departure) leave(exit link.Exit) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	orders := link.Orders{Left: 2 * farewellTime, Then: exit, Seat: d.orders.Seat}
+	d.orders, d.deadline, d.begun = orders, time.Now().Add(orders.Left), true
+	d.pulse(pulse{Orders: &orders})
+	d.timer.Reset(0)
 }
 
 // obeyAside lets a head with no majority bring the deadline forward, and never put it off.

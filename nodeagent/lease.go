@@ -11,17 +11,18 @@ import (
 type freezer interface{ Freeze(frozen bool) error }
 
 // lease freezes the node's jobs when the head has not answered for so long
-// that it may be about to run them elsewhere.
+// that it may be about to run them elsewhere, and while someone is at the keyboard.
 type lease struct {
 	jobs    freezer
 	log     *slog.Logger
 	started time.Time
 	timer   *time.Timer
 
-	mu        sync.Mutex
-	expires   time.Duration
-	frozenAt  time.Duration // zero while jobs run
-	frozenFor time.Duration
+	mu            sync.Mutex
+	expires       time.Duration
+	frozenAt      time.Duration // zero while jobs run
+	frozenFor     time.Duration
+	expired, held bool
 }
 
 func newLease(jobs freezer, log *slog.Logger) *lease {
@@ -44,7 +45,27 @@ func (l *lease) renew(sent time.Duration) {
 		return
 	}
 	l.timer.Reset(left)
-	if l.frozenAt != 0 {
+	l.expired = false
+	l.settle()
+}
+
+func (l *lease) hold(held bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.held = held
+	l.settle()
+}
+
+func (l *lease) settle() {
+	switch frozen := l.expired || l.held; {
+	case frozen == (l.frozenAt != 0):
+	case l.expired:
+		l.frozenAt = l.clock()
+		l.log.Warn("jobs frozen until the head answers", "error", l.jobs.Freeze(true))
+	case l.held:
+		l.frozenAt = l.clock()
+		l.log.Info("jobs frozen while someone is at the PC", "error", l.jobs.Freeze(true))
+	default:
 		l.frozenFor, l.frozenAt = l.frozenFor+l.clock()-l.frozenAt, 0
 		l.log.Info("jobs thawed", "error", l.jobs.Freeze(false))
 	}
@@ -53,10 +74,8 @@ func (l *lease) renew(sent time.Duration) {
 func (l *lease) expire() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.frozenAt == 0 && l.clock() >= l.expires {
-		l.frozenAt = l.clock()
-		l.log.Warn("jobs frozen until the head answers", "error", l.jobs.Freeze(true))
-	}
+	l.expired = l.clock() >= l.expires
+	l.settle()
 }
 
 // running is a clock that stands still while jobs are frozen, for time limits.

@@ -20,6 +20,7 @@ import (
 	"nightgrid/internal/swarm"
 	"nightgrid/internal/wire"
 	"nightgrid/nodeagent/cgroup"
+	"nightgrid/nodeagent/desk"
 	"nightgrid/nodeagent/sandbox"
 	"nightgrid/nodeagent/speed"
 	"nightgrid/nodeagent/system"
@@ -43,6 +44,8 @@ type node struct {
 	runner    *runner
 	lease     *lease
 	departure *departure
+	seat      *seat
+	outerPID  string // its number outside its own PID namespace
 	pulse     func(pulse)
 
 	loadSleepDrivers func()
@@ -91,6 +94,8 @@ func (n *node) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	n.outerPID, _ = os.Readlink("/proc/self") // only a desktop needs it
+	n.seat = newSeat(ctx, n)
 	if err := errors.Join(unix.Mount("proc", "/proc", "proc", 0, ""), sandbox.Prepare()); err != nil {
 		return fmt.Errorf("set up the agent's mounts: %w", err)
 	}
@@ -176,7 +181,14 @@ func (n *node) bringUp(ctx, search context.Context, fail context.CancelCauseFunc
 		return nil, err
 	}
 	n.networkWait, n.card, n.wakes = network.Waited, network.Card(), network.ArmWakeOnLAN()
-	go func() { fail(network.Renew(ctx)) }()
+	go func() {
+		err := network.Renew(ctx)
+		for n.seat.now().loggedIn && pause(ctx, time.Second) {
+			continue
+		}
+		fail(err)
+	}()
+	desk.ReserveDisplays()
 	if err := n.serveNames(ctx); err != nil {
 		return nil, err
 	}

@@ -29,6 +29,7 @@ type guard struct {
 	then     link.Exit
 	final    bool // no orders count any more
 	notice   string
+	seated   bool // its desktop comes from the head, so a key needs no restart
 }
 
 // RunPID1 is the main function of a booted machine. It ends only by restarting
@@ -49,7 +50,7 @@ func RunPID1() error {
 	}
 	var g guard
 	var watchdog system.Watchdog
-	keys := system.NewKeys()
+	keys := system.NewKeys(system.OnlyKeys)
 	g.obey(ticket.Orders)
 	for ticks := time.NewTicker(guardEvery); g.deadline.IsZero() || time.Now().Before(g.deadline); {
 		select {
@@ -59,8 +60,10 @@ func RunPID1() error {
 		case o := <-orders:
 			g.obey(o)
 		case <-keys.Pressed:
-			dismiss(errWalkIn)
-			g.leaveWithin(walkInPatience, link.Restart)
+			if !g.seated {
+				dismiss(errWalkIn)
+				g.leaveWithin(walkInPatience, link.Restart)
+			}
 		case err := <-ended:
 			g.linkEnded(err)
 		}
@@ -81,7 +84,7 @@ func (g *guard) obey(orders link.Orders) {
 		// An order to go at once still leaves time for a farewell.
 		g.deadline = time.Now().Add(max(orders.Left, farewellTime))
 	}
-	if orders.Notice != g.notice {
+	if g.seated = orders.Seat != nil; orders.Notice != g.notice && !g.seated {
 		g.notice = orders.Notice
 		go system.Show(orders.Notice)
 	}

@@ -159,6 +159,17 @@ func (r *runner) evict() (running int) {
 	return running
 }
 
+// yield has every running attempt sleep, or else end.
+func (r *runner) yield() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, a := range r.attempts {
+		if a.report == nil && !a.yielding.Swap(true) {
+			a.stop(a.eviction())
+		}
+	}
+}
+
 // shutDown kills every running attempt. Results that are in are kept.
 func (r *runner) shutDown() {
 	r.mu.Lock()

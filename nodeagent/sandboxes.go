@@ -93,6 +93,12 @@ func (s *sandboxes) configure(welcome link.Welcome) {
 	s.roots, s.nodeFiles = welcome.Roots, s.etc(welcome)
 }
 
+func (s *sandboxes) ownFiles() map[string]string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.nodeFiles
+}
+
 // take returns an empty sandbox whose files are served through client.
 func (s *sandboxes) take(assignment link.Assignment, img *image, client *mount.Client) (*box, error) {
 	id := series{assignment.Attempt.Job, assignment.Spec.Name, assignment.Attempt.Number, assignment.Memory, assignment.Hosts}

@@ -25,6 +25,7 @@ import (
 	"nightgrid/internal/step"
 	"nightgrid/internal/wire"
 	"nightgrid/nodeagent/criu"
+	"nightgrid/nodeagent/desk"
 	"nightgrid/nodeagent/sandbox"
 	"nightgrid/nodeagent/system"
 )
@@ -72,6 +73,12 @@ func Part(name string) func() error {
 		return step.Main
 	case criu.DriverName:
 		return criu.RunDriver
+	case desk.InitName:
+		return desk.RunInit
+	case link.HookPath:
+		return desk.RunHook
+	case system.HotplugName:
+		return system.RunHotplug
 	case system.ModprobePath:
 		return system.RunModprobe
 	}

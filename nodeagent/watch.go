@@ -16,7 +16,9 @@ import (
 
 const (
 	// stopGrace is the time between SIGTERM and SIGKILL.
-	stopGrace        = 10 * time.Second
+	stopGrace = 10 * time.Second
+	// yieldWithin bounds a save beside someone's session.
+	yieldWithin      = 2 * time.Minute
 	handlerSetWithin = 30 * time.Second
 	// Memory is sampled often while a job is young, so short jobs get a figure too.
 	firstSample, lastSample = 50 * time.Millisecond, time.Second
@@ -129,9 +131,16 @@ func (w *watcher) stopAs(outcome job.Outcome) {
 	if w.release(); w.stoppedAs != nil {
 		return
 	}
+	orders, left := w.runner.departure.current()
+	if outcome.State == job.Lost && w.yielding.Load() {
+		if orders, left = (link.Orders{Then: link.Stay}), 0; w.Spec.Sleeps {
+			w.final.Store(true)
+			w.beginSave()
+			left = yieldWithin
+		}
+	}
 	w.stoppedAs = &outcome
 	w.sleeper.Store(nil)
-	orders, left := w.runner.departure.current()
 	switch warning := w.Spec.Warning; {
 	case w.Spec.Pilot:
 		w.box.Signal(unix.SIGTERM)

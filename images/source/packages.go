@@ -15,7 +15,7 @@ const maxPackages = 5000
 
 func (s Source) readPackages(ctx context.Context, list string) (manifests []job.Digest, err error) {
 	packages := strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ';' || unicode.IsSpace(r) })
-	if len(packages) == 0 || len(packages) > maxPackages {
+	if len(packages) == 0 && !s.Desktop || len(packages) > maxPackages {
 		return nil, fmt.Errorf("name 1 to %d packages, as in apt:python3-numpy,gcc", maxPackages)
 	}
 	valid := regexp.MustCompile(`^[a-z0-9][a-z0-9+.-]+$`)
@@ -28,9 +28,13 @@ func (s Source) readPackages(ctx context.Context, list string) (manifests []job.
 	if len(arches) == 0 {
 		arches = []images.Arch{images.Native}
 	}
+	install := images.Packages
+	if s.Desktop {
+		install = images.Desktop
+	}
 	for _, arch := range arches {
 		digest, err := s.build(ctx, arch, []string{"PATH=/usr/local/bin:/usr/bin:/usr/sbin"}, func(t *tree) error {
-			if err := images.Packages(ctx, arch, packages, s.Notes, t.addTar); err != nil {
+			if err := install(ctx, arch, packages, s.Notes, t.addTar); err != nil {
 				return err
 			}
 			etc, err := t.enter([]string{"etc"})

@@ -22,6 +22,8 @@ type Source struct {
 	Text string
 	// Arches are those to take. With none, it takes what the source has.
 	Arches []images.Arch
+	// Desktop puts a list of packages, which may then be empty, on top of a desktop.
+	Desktop bool
 	// Username and Password stand in for the user's own `docker login`.
 	Username, Password string
 	Sink               Sink

@@ -68,7 +68,7 @@ func prune(builds, retired []Build, needs map[job.Digest]Need, now time.Time) (k
 		if need == ForRetry && !b.Removed { // while it has its name too, as the job soon leaves the queue
 			b.KeepUntil = now.Add(keepForRetry).Truncate(time.Hour).UTC()
 		}
-		if unnamed && (again || need != ForJobs && now.After(b.KeepUntil)) {
+		if unnamed && !b.Previous && (again || need != ForJobs && now.After(b.KeepUntil)) {
 			continue
 		}
 		kept = append(kept, b)

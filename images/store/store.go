@@ -22,6 +22,7 @@ import (
 	"nightgrid/internal/chunk"
 	"nightgrid/internal/disk"
 	"nightgrid/internal/job"
+	"nightgrid/internal/manifest"
 	"nightgrid/internal/quantity"
 	"nightgrid/internal/wire"
 )
@@ -45,6 +46,9 @@ type Build struct {
 	Removed bool `cbor:"12,keyasint,omitempty"` // by hand, so it is not kept for retries
 	// KeepUntil gives the owner of a failed job time to retry it.
 	KeepUntil time.Time `cbor:"13,keyasint,omitzero"`
+	Desktop   bool      `cbor:"14,keyasint,omitempty"`
+	// Previous is the retired desktop that a rollback returns to.
+	Previous bool `cbor:"15,keyasint,omitempty"`
 }
 
 // FullName tells the image from other users' of that name.
@@ -129,6 +133,20 @@ func (s *Store) verified(digest job.Digest) (chunk.Packed, error) {
 	return data, err
 }
 
+// Holds reports whether a build has a file, at a path without symbolic links.
+func (s *Store) Holds(build job.Digest, file string) bool {
+	chunks := manifest.Chunks(s.verified)
+	m, _ := chunks.Manifest(build) // what is damaged is not there
+	entry := &m.Root
+	for name := range strings.SplitSeq(file, "/") {
+		listing, _ := chunks.List(entry)
+		if entry = listing.Find(name); entry == nil {
+			return false
+		}
+	}
+	return true
+}
+
 // Builds lists the catalogue, for reading.
 func (s *Store) Builds() []Build {
 	s.mu.Lock()
@@ -167,11 +185,28 @@ func (s *Store) Remove(uid uint32, name job.Image) error {
 	return s.change(func(builds []Build) []Build {
 		for i, b := range builds {
 			if b.UID == uid && b.Name == name {
-				builds[i].Retired, builds[i].Removed, builds[i].KeepUntil = true, true, time.Time{}
+				builds[i].Retired, builds[i].Removed, builds[i].Previous, builds[i].KeepUntil = true, true, false, time.Time{}
 			}
 		}
 		return builds
 	})
+}
+
+// RollBack has a desktop and the one that it replaced change places, for each architecture that has both.
+func (s *Store) RollBack(uid uint32, name job.Image) (found bool, err error) {
+	err = s.change(func(builds []Build) []Build {
+		before := slices.Clone(builds)
+		for i, b := range before {
+			isPrevious := func(other Build) bool {
+				return other.UID == uid && other.Name == name && other.Arch == b.Arch && other.Previous
+			}
+			if b.UID == uid && b.Name == name && (b.Previous || !b.Retired) && slices.ContainsFunc(before, isPrevious) {
+				builds[i].Retired, builds[i].Previous, found = !b.Retired, !b.Retired, true
+			}
+		}
+		return builds
+	})
+	return found, err
 }
 
 func (s *Store) change(edit func([]Build) []Build) error {

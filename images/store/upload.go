@@ -181,7 +181,11 @@ func (s *Store) Commit(id string, like Build, shared *bool, manifests ...job.Dig
 	defer s.Abandon(like.UID, id)
 	like.Name, like.Added = u.name, time.Now().Round(0).UTC()
 	like.Shared = like.UID == 0
-	if old := Find(s.Builds(), like.UID, like.FullName()); shared != nil {
+	old := Find(s.Builds(), like.UID, like.FullName())
+	if !like.Desktop && slices.ContainsFunc(old, func(b Build) bool { return b.Desktop }) {
+		return "", fmt.Errorf("%s is a desktop; add --desktop, or choose another name", u.name)
+	}
+	if shared != nil {
 		like.Shared = *shared
 	} else if len(old) > 0 {
 		like.Shared = old[0].Shared
@@ -201,10 +205,18 @@ func (s *Store) Commit(id string, like Build, shared *bool, manifests ...job.Dig
 		return "", err
 	}
 	return u.name, s.change(func(builds []Build) []Build {
-		for i, b := range builds {
+		before := slices.Clone(builds)
+		for i, b := range before {
 			if b.UID == like.UID && b.Name == like.Name {
 				builds[i].Shared = like.Shared
-				builds[i].Retired = b.Retired || slices.ContainsFunc(added, func(a Build) bool { return a.Arch == b.Arch })
+				at := slices.IndexFunc(added, func(a Build) bool { return a.Arch == b.Arch })
+				builds[i].Retired = b.Retired || at >= 0
+				// Adding the same desktop again must not lose the way back.
+				if at >= 0 && !slices.ContainsFunc(before, func(other Build) bool {
+					return other.FullName() == b.FullName() && !other.Retired && other.Manifest == added[at].Manifest
+				}) {
+					builds[i].Previous = !b.Retired && b.Desktop
+				}
 			}
 		}
 		return append(builds, added...)
@@ -233,6 +245,11 @@ func (s *Store) inspect(u *upload, b Build, digest job.Digest) (Build, error) {
 	}
 	if images.Arch(survey.Arch).EFI() == "" {
 		return b, fmt.Errorf("the image is for %.20q, and nodes are amd64 or arm64", survey.Arch)
+	}
+	for _, program := range []string{"usr/lib/systemd/systemd", "usr/sbin/lightdm"} {
+		if b.Desktop && !s.Holds(digest, program) {
+			return b, fmt.Errorf("a desktop needs /%s; install it in the image, or leave the source out to get Debian's", program)
+		}
 	}
 	b.Arch, b.Manifest, b.Bytes = survey.Arch, digest, quantity.Bytes(survey.Bytes)
 	for digest := range survey.Chunks {

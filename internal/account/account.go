@@ -90,18 +90,20 @@ func (d *Directory) Named(ctx context.Context, name string) (who Credentials, fo
 	if d.mu.Unlock(); found {
 		return who, true, nil
 	}
-	accounts, err := getent(ctx, "passwd", name)
-	if err != nil || len(accounts) == 0 || len(accounts[0]) != 7 {
-		return who, false, err
-	}
-	groups, err := query(ctx, "initgroups", accounts[0][0])
+	// Unlike getent, id takes a pupil's number for a name if there is such a name.
 	var ids []uint32
-	for _, field := range append(accounts[0][2:4:4], strings.Fields(strings.TrimPrefix(groups, accounts[0][0]))...) {
-		id, wrong := strconv.ParseUint(field, 10, 32)
-		ids, err = append(ids, uint32(id)), errors.Join(err, wrong)
-	}
-	if err != nil {
-		return who, false, err
+	for _, option := range []string{"-u", "-G"} {
+		output, err := query(ctx, 1, "id", option, "--", name)
+		if err != nil || output == "" {
+			return who, false, err
+		}
+		for field := range strings.FieldsSeq(output) {
+			id, err := strconv.ParseUint(field, 10, 32)
+			if err != nil {
+				return who, false, err
+			}
+			ids = append(ids, uint32(id))
+		}
 	}
 	who = Credentials{UID: ids[0], GID: ids[1], Groups: ids[1:]}
 	d.lock()
@@ -187,23 +189,22 @@ func GroupID(ctx context.Context, name string) (uint32, error) {
 }
 
 // query asks the name service, which a static program cannot do by itself. It leaves out unknown keys.
-func query(ctx context.Context, database string, keys ...string) (string, error) {
-	if len(keys) == 0 {
-		return "", nil
-	}
+func query(ctx context.Context, notFound int, program string, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, lookUpPatience)
 	defer cancel()
-	output, err := exec.CommandContext(ctx, "getent", append([]string{"--", database}, keys...)...).Output()
-	const notFound = 2
+	output, err := exec.CommandContext(ctx, program, args...).Output()
 	if exit, ok := errors.AsType[*exec.ExitError](err); err != nil && (!ok || exit.ExitCode() != notFound) {
-		return "", fmt.Errorf("look up %s %s: %w; check the head's name service", database, keys[0], err)
+		return "", fmt.Errorf("look up %.70q: %w; check the head's name service", args[len(args)-1], err)
 	}
 	return string(output), nil
 }
 
 // getent leaves out any password's hash.
 func getent(ctx context.Context, database string, keys ...string) (entries [][]string, err error) {
-	output, err := query(ctx, database, keys...)
+	if len(keys) == 0 {
+		return nil, nil
+	}
+	output, err := query(ctx, 2, "getent", append([]string{"--", database}, keys...)...)
 	for line := range strings.Lines(output) {
 		if fields := strings.Split(strings.TrimSuffix(line, "\n"), ":"); len(fields) >= 3 {
 			fields[1] = "x"

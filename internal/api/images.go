@@ -23,11 +23,15 @@ type Image struct {
 	Added  time.Time      `json:"added"`
 	// Retired means replaced or removed, and kept for jobs that were submitted with it.
 	Retired bool `json:"retired,omitempty"`
+	Desktop bool `json:"desktop,omitempty"`
+	// Previous is the desktop that a rollback returns to.
+	Previous bool `json:"previous,omitempty"`
 }
 
 // NewImage begins an upload.
 type NewImage struct {
-	Name string `json:"name"`
+	Name    string `json:"name"`
+	Desktop bool   `json:"desktop,omitempty"` // so that a refusal comes before the work
 }
 
 // Upload is an image on its way to the head.
@@ -39,6 +43,7 @@ type Upload struct {
 type Commit struct {
 	Manifests []job.Digest `json:"manifests"`
 	Source    string       `json:"source"`
+	Desktop   bool         `json:"desktop,omitempty"`
 	Shared    *bool        `json:"shared,omitempty"` // default: as before, or for a new image whether it is root's
 }
 
@@ -51,9 +56,14 @@ func (c *Client) RemoveImage(ctx context.Context, name string) error {
 	return err
 }
 
+// RollBackImage returns a desktop to the one that it replaced.
+func (c *Client) RollBackImage(ctx context.Context, name string) ([]Image, error) {
+	return post[[]Image](ctx, c, "/images/"+url.PathEscape(name)+"/rollback", None{})
+}
+
 // BeginUpload starts to add an image.
-func (c *Client) BeginUpload(ctx context.Context, name string) (Upload, error) {
-	return post[Upload](ctx, c, "/uploads", NewImage{name})
+func (c *Client) BeginUpload(ctx context.Context, image NewImage) (Upload, error) {
+	return post[Upload](ctx, c, "/uploads", image)
 }
 
 // PutChunks sends chunks, as a CBOR sequence of byte strings of up to MaxRequest.

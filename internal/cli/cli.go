@@ -108,11 +108,11 @@ func Group(name, summary string, commands ...*cobra.Command) *cobra.Command {
 	return group
 }
 
-// Command takes the arguments that use shows: none, ONE, or MANY... of them.
+// Command takes the arguments that use shows: none, ONE, [MAYBE] one, or MANY... of them.
 func Command(use, summary string, run func(*cobra.Command, []string) error) *cobra.Command {
-	least := len(strings.Fields(use)) - 1
+	most := len(strings.Fields(use)) - 1
 	return &cobra.Command{Use: use, Short: summary, RunE: run, Args: func(cmd *cobra.Command, args []string) error {
-		if len(args) < least || len(args) > least && !strings.HasSuffix(use, "...") {
+		if len(args) < most-strings.Count(use, "[") || len(args) > most && !strings.HasSuffix(use, "...") {
 			return &usageError{fmt.Errorf("write it as `%s %s`", cmd.Parent().CommandPath(), use)}
 		}
 		return nil

@@ -34,15 +34,27 @@ func imageCommand() *cobra.Command {
 		client := connect(cmd)
 		return forEach(cmd, args, func(name string) error { return client.RemoveImage(cmd.Context(), name) })
 	})
-	return Group("image", "Manage the software that jobs can run from", addImageCommand(), list, remove)
+	rollBack := Command("rollback IMAGE", "Return a desktop to the image that it replaced; again undoes that", func(cmd *cobra.Command, args []string) error {
+		current, err := connect(cmd).RollBackImage(cmd.Context(), args[0])
+		if err != nil {
+			return err
+		}
+		return showImages(cmd, current)
+	})
+	return Group("image", "Manage desktops, and the software that jobs can run from", addImageCommand(), list, remove, rollBack)
 }
 
 func showImages(cmd *cobra.Command, list []api.Image) error {
 	rows := [][]string{{"NAME", "ARCH", "USER", "ACCESS", "SIZE", "STORED", "DIGEST", "SOURCE"}}
 	for _, image := range list {
 		access := map[bool]string{true: "shared", false: "private"}[image.Shared]
-		if image.Retired {
+		switch {
+		case image.Previous:
+			access = "previous"
+		case image.Retired:
 			access = "old-jobs"
+		case image.Desktop:
+			access += ",desktop"
 		}
 		rows = append(rows, []string{string(image.Name), string(image.Arch), image.User, access, image.Size.String(), image.Stored.String(), image.Digest[:12], quote(api.Text(image.Source))})
 	}
@@ -52,9 +64,13 @@ func showImages(cmd *cobra.Command, list []api.Image) error {
 func addImageCommand() *cobra.Command {
 	var from source.Source
 	var shared, private bool
-	cmd := Command("add NAME SOURCE", "Add an image from a registry, an archive, a directory, or apt:PACKAGE,PACKAGE", func(cmd *cobra.Command, args []string) (err error) {
-		from.Text, from.Notes = args[1], cmd.ErrOrStderr()
-		commit := api.Commit{Source: from.Shown()}
+	cmd := Command("add NAME [SOURCE]", "Add an image from a registry, an archive, a directory, or apt:PACKAGE,PACKAGE", func(cmd *cobra.Command, args []string) (err error) {
+		if from.Text, from.Notes = "apt:", cmd.ErrOrStderr(); len(args) > 1 {
+			from.Text = args[1]
+		} else if !from.Desktop {
+			return &usageError{errors.New("SOURCE is missing; only --desktop needs none")}
+		}
+		commit := api.Commit{Source: from.Shown(), Desktop: from.Desktop}
 		if shared && private {
 			return &usageError{errors.New("give --shared or --private, not both")}
 		} else if shared || private {
@@ -69,6 +85,7 @@ func addImageCommand() *cobra.Command {
 	})
 	Option(cmd, &from.Arches, parseArches, "arch", "take only these `architectures`, such as amd64,arm64 (default: what the source has)")
 	cmd.Flags().StringVar(&from.Username, "username", "", "log in to the registry as this `user`, with the password from standard input (default: your docker login)")
+	cmd.Flags().BoolVar(&from.Desktop, "desktop", false, "make a desktop for rooms: Debian with Xfce and any apt: packages, or a source that is one")
 	cmd.Flags().BoolVar(&shared, "shared", false, "let every user run it (the default for root)")
 	cmd.Flags().BoolVar(&private, "private", false, "let only you run it")
 	return cmd
@@ -104,7 +121,7 @@ func addImage(cmd *cobra.Command, name string, from source.Source, commit api.Co
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	client := connect(cmd)
-	upload, err := client.BeginUpload(ctx, name)
+	upload, err := client.BeginUpload(ctx, api.NewImage{Name: name, Desktop: from.Desktop})
 	if err != nil {
 		return err
 	}

@@ -40,6 +40,7 @@ type Config struct {
 	AdminGroup string
 	Networks   []*bootserver.Network
 	Rooms      []*Room
+	Desktop    Desktop
 
 	GiveUp          time.Duration
 	KernelArguments string
@@ -66,6 +67,7 @@ func Default() *Config {
 	return &Config{
 		Listen: netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), 7170), GiveUp: 10 * time.Minute,
 		Logs: spool.Limits{Task: 256 * quantity.MiB, User: 10 * quantity.GiB}, ProcessesPerCPU: 1024, ImageQuota: 50 * quantity.GiB, SaveQuota: 500 * quantity.GiB,
+		Desktop: Desktop{Keyboard: "us", Language: "en_US", Quiet: 2 * time.Minute},
 		HomeReadable: []string{
 			".bashrc", ".bash_profile", ".bash_aliases", ".profile", ".zshrc", ".zshenv", ".inputrc",
 			".local", ".conda", ".condarc", ".mamba", ".mambarc", ".pixi", ".pyenv", ".venv", ".venvs", ".virtualenvs",
@@ -96,6 +98,7 @@ type document struct {
 	Network    []networkTable `toml:"network"`
 	Room       []roomTable    `toml:"room"`
 	Heads      headsTable     `toml:"heads"`
+	Desktop    desktopTable   `toml:"desktop" json:",omitzero"`
 	Boot       struct {
 		GiveUpAfter     string `toml:"give_up_after" example:"'10m'"`
 		KernelArguments string `toml:"kernel_arguments" example:"'console=ttyS0'"`
@@ -159,6 +162,7 @@ func Parse(name, text string) (*Config, error) {
 	for i, table := range d.Room {
 		c.Rooms = append(c.Rooms, table.parse(s, "room."+strconv.Itoa(i)+".", c))
 	}
+	d.Desktop.parse(s, &c.Desktop)
 	tomlfile.Set(s, "listen", d.Listen, ParseListen, &c.Listen)
 	for i, table := range d.Network {
 		c.Networks = append(c.Networks, table.parse(s, "network."+strconv.Itoa(i)+"."))

@@ -28,6 +28,7 @@ func (t headsTable) parse(s *tomlfile.Source) (h Heads) {
 	return h
 }
 
+// sitePart is stored, so a key that a later release adds must be omitzero.
 func (d document) sitePart() string {
 	if d.Listen, d.Network = "", nil; reflect.ValueOf(d).IsZero() {
 		return ""

@@ -35,6 +35,9 @@ type Room struct {
 	PowerCommand []string
 	Notice       string
 
+	Desktop         job.Image // "" is LocalDesktop
+	Guests, Harvest bool
+
 	IdleWatts, BusyWatts float64
 	Bandwidth            quantity.Bytes // in a second; zero: no limit
 }
@@ -66,6 +69,9 @@ type roomTable struct {
 	IdleWatts    *float64       `toml:"idle_watts" example:"25"`
 	BusyWatts    *float64       `toml:"busy_watts" example:"75"`
 	Bandwidth    string         `toml:"bandwidth" example:"'112M'"`
+	Desktop      string         `toml:"desktop" example:"'school'" json:",omitzero"`
+	Guests       bool           `toml:"guests" example:"true" json:",omitzero"`
+	Harvest      bool           `toml:"harvest" example:"true" json:",omitzero"`
 }
 
 func (t roomTable) parse(s *tomlfile.Source, prefix string, c *Config) *Room {
@@ -94,6 +100,8 @@ func (t roomTable) parse(s *tomlfile.Source, prefix string, c *Config) *Room {
 		}
 		return quantity.ParseRate(text)
 	}, &r.Bandwidth)
+	tomlfile.Set(s, prefix+"desktop", t.Desktop, parseDesktop, &r.Desktop)
+	r.Guests, r.Harvest = t.Guests, t.Harvest
 	tomlfile.Set(s, prefix+"notice", t.Notice, parseNotice, &r.Notice)
 	if r.PowerCommand = t.PowerCommand; len(r.PowerCommand) > 0 {
 		_, err := parseAbsolute(r.PowerCommand[0])

@@ -19,6 +19,7 @@ type Node struct {
 	Speed    float64 // zero: as measured
 	Priority float64
 	Features []job.Feature
+	Desktop  job.Image // "": its room's
 }
 
 type nodePattern struct {
@@ -40,7 +41,7 @@ func (c *Config) Node(name job.NodeName) Node {
 func (n Node) plus(more Node) Node {
 	features := slices.Concat(n.Features, more.Features)
 	slices.Sort(features)
-	return Node{cmp.Or(n.Speed, more.Speed), cmp.Or(n.Priority, more.Priority), slices.Compact(features)}
+	return Node{cmp.Or(n.Speed, more.Speed), cmp.Or(n.Priority, more.Priority), slices.Compact(features), cmp.Or(n.Desktop, more.Desktop)}
 }
 
 type schedulerTable struct {
@@ -61,6 +62,7 @@ type nodeTable struct {
 	Speed    *float64       `toml:"speed" example:"1.5"`
 	Priority *float64       `toml:"priority" example:"10"`
 	Features tomlfile.Texts `toml:"features" example:"['avx2']"`
+	Desktop  string         `toml:"desktop" example:"'local'" json:",omitzero"`
 }
 
 type userTable struct {
@@ -107,6 +109,7 @@ func (t nodeTable) parse(s *tomlfile.Source, prefix string, c *Config) {
 	const maxPatterns = 100
 	node := Node{Speed: within(s, prefix+"speed", t.Speed, 0.01, 100), Priority: within(s, prefix+"priority", t.Priority, -maxWeight, maxWeight)}
 	tomlfile.Set(s, prefix+"features", strings.Join(t.Features, ","), job.ParseFeatures, &node.Features)
+	tomlfile.Set(s, prefix+"desktop", t.Desktop, parseDesktop, &node.Desktop)
 	names := strings.Fields(strings.ToLower(strings.ReplaceAll(strings.Join(t.Name, " "), ",", " ")))
 	if len(names) == 0 {
 		s.Reject(prefix+"name", errors.New(`each [[node]] needs one; write it like name = "pc-07", or "pc-*" for many`))

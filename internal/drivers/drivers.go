@@ -11,7 +11,8 @@ import (
 // Dir holds the modules in an initramfs, and IndexFile their Index.
 const (
 	Dir         = "/lib/modules"
-	IndexFile   = Dir + "/index"
+	IndexName   = "index"
+	IndexFile   = Dir + "/" + IndexName
 	FirmwareDir = "/lib/firmware"
 )
 

@@ -111,7 +111,7 @@ func (h *Head) changedBy(state *journal.State, a approval) (machine journal.Mach
 	case fixing && !slices.ContainsFunc(h.networks, func(n *bootserver.Network) bool { return n.CanGive(a.change.Address) }):
 		return machine, errors.New(a.change.Address.String() + " is not the head's to give; choose a free address in a subnet that has a dhcp_range")
 	case machine.Name != a.machine.Name:
-		return machine, checkIdle(state, a.machine)
+		return machine, h.checkIdle(state, a.machine)
 	}
 	return machine, nil
 }

@@ -145,10 +145,16 @@ func (b *bootPolicy) permit(asked bootRequest) error {
 		return err
 	}
 	var why string
+	var isSeat bool
 	b.journal.View(func(state *journal.State) {
+		p := b.planner(state)
 		machine, _ = state.ByMAC(client.Machine)
-		why = b.planner(state).keepsDesktop(machine)
+		_, isSeat = p.desktopOf(machine)
+		why = p.keepsDesktop(machine)
 	})
+	if isSeat { // it has nothing else to boot
+		return nil
+	}
 	if why != "" {
 		return keptDesktopError(why)
 	}

@@ -87,6 +87,7 @@ func (h *Head) enrol(enrolment link.Enrolment) (answer link.Answer, err error) {
 			return refuse(err)
 		}
 		machine.Name, machine.Key = answer.Name, key
+		h.endSession(tx, &machine)
 		if boot := h.boot.record(machine.MAC); !boot.called.IsZero() { // or else another head has booted it
 			machine.Relayed = boot.client.Relayed
 		}

@@ -95,6 +95,7 @@ type Head struct {
 	endings          endings
 	attached         attachments
 	power            power
+	guesses          guesses
 	survey           survey
 	saveOrders       map[job.Attempt]saveOrder
 	unsavedOverrides unsavedOverrides
@@ -160,6 +161,7 @@ func Start(ctx context.Context, options Options) (*Head, error) {
 	h.every(time.Second, h.upkeep.tick)
 	h.every(time.Second, (&postman{Head: h}).round)
 	h.every(time.Second, (&lender{Head: h}).round)
+	h.every(10*time.Second, h.prepareDesktops)
 	h.every(saveUsageEvery, h.saveUsage)
 	h.closers = append(h.closers, func() error { h.saveUsage(); return nil })
 	h.every(min(options.ArchiveAfter, 10*time.Second), h.archive)

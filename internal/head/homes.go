@@ -69,6 +69,9 @@ func (h *Head) sweepOwnFiles() {
 }
 
 func isLive(state *journal.State, task job.Attempt) bool {
+	if task.Job == 0 {
+		return isSessionOpen(state, task)
+	}
 	j := state.Queue.Job(task.Job)
 	return j != nil && !j.Task(task.Task).State.Final()
 }

@@ -93,7 +93,7 @@ func (h *Head) counted(stream net.Conn, node job.NodeName, purpose link.Purpose)
 	switch purpose {
 	case link.Image, link.Chunks:
 		key.kind = room.ImageTraffic
-	case link.Files, link.Input, link.Output:
+	case link.Files, link.Home, link.Input, link.Output:
 		key.kind = room.FileTraffic
 	case link.Saves:
 		key.kind = room.SaveTraffic

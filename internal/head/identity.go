@@ -60,7 +60,11 @@ func isPinned(machine journal.Machine) bool { return machine.TPM != link.Fingerp
 
 // sendsToDesktop ends a boot that began before its room was needed.
 func (h *Head) sendsToDesktop(machine journal.Machine) (needed bool) {
-	h.journal.View(func(state *journal.State) { needed = h.planner(state).planOf(machine).Mode == room.Desktop })
+	h.journal.View(func(state *journal.State) {
+		p := h.planner(state)
+		_, isSeat := p.desktopOf(machine)
+		needed = p.planOf(machine).Mode == room.Desktop && !isSeat
+	})
 	if needed {
 		h.boot.excuse(machine.MAC)
 		h.nodeLogs.add(logKey{mac: machine.MAC}, stageGone, "its room went to desktop mode while it booted, so it restarts")

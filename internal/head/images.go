@@ -26,9 +26,10 @@ func (h *Head) imageRoutes() map[string]handler {
 		"DELETE /v1/images/{image}": reply(func(r *http.Request, who caller) (api.None, error) {
 			return api.None{}, h.removeImage(who, job.Image(r.PathValue("image")))
 		}),
-		"POST /v1/uploads":          withBody(h.beginUpload),
-		"PUT /v1/uploads/{upload}":  reply(h.putChunks),
-		"POST /v1/uploads/{upload}": reply(h.commitUpload),
+		"POST /v1/images/{image}/rollback": reply(h.rollBackImage),
+		"POST /v1/uploads":                 withBody(h.beginUpload),
+		"PUT /v1/uploads/{upload}":         reply(h.putChunks),
+		"POST /v1/uploads/{upload}":        reply(h.commitUpload),
 		"DELETE /v1/uploads/{upload}": reply(func(r *http.Request, who caller) (api.None, error) {
 			h.images.Abandon(who.UID, r.PathValue("upload"))
 			h.collectImages()
@@ -49,7 +50,7 @@ func (h *Head) listImages(who caller) []api.Image {
 		}
 		listed = append(listed, api.Image{
 			Name: name, Arch: b.Arch, User: b.User, Shared: b.Shared, Size: b.Bytes, Stored: b.Stored,
-			Digest: b.Manifest.String(), Source: b.Source, Added: b.Added, Retired: b.Retired,
+			Digest: b.Manifest.String(), Source: b.Source, Added: b.Added, Retired: b.Retired, Desktop: b.Desktop, Previous: b.Previous,
 		})
 	}
 	return listed
@@ -104,7 +105,41 @@ func (h *Head) removeImage(who caller, name job.Image) error {
 	return h.images.Remove(found[0].UID, found[0].Name)
 }
 
+// mayChangeDesktops allows root alone, since a desktop runs as root and sees passwords.
+func mayChangeDesktops(who caller) error {
+	if who.UID != 0 {
+		return &api.Error{Status: http.StatusForbidden, Message: "only root may change desktops; run it with sudo"}
+	}
+	return nil
+}
+
+func (h *Head) rollBackImage(r *http.Request, who caller) ([]api.Image, error) {
+	name := job.Image(r.PathValue("image"))
+	builds := store.Find(h.images.Builds(), 0, name)
+	if err := mayChangeDesktops(who); err != nil {
+		return nil, err
+	} else if len(builds) == 0 {
+		return nil, h.noImage(who, name)
+	}
+	switch found, err := h.images.RollBack(builds[0].UID, builds[0].Name); {
+	case err != nil:
+		return nil, err
+	case !found:
+		return nil, badRequest(fmt.Errorf("%s has replaced no desktop; add the image that you want with `nightgrid image add --desktop`", builds[0].Name))
+	}
+	return h.publishImage(who, builds[0].Name), nil
+}
+
+// publishImage gives an image's present builds, once the other heads have them.
+func (h *Head) publishImage(who caller, name job.Image) []api.Image {
+	h.copies.Push(imagesDir)()
+	return slices.DeleteFunc(h.listImages(who), func(image api.Image) bool { return image.Name != name || image.Retired })
+}
+
 func (h *Head) beginUpload(_ context.Context, who caller, image api.NewImage) (upload api.Upload, err error) {
+	if err := mayChangeDesktops(who); image.Desktop && err != nil {
+		return upload, err
+	}
 	name, err := store.ParseName(image.Name)
 	if err == nil {
 		upload.ID, err = h.images.Begin(who.UID, name)
@@ -133,6 +168,9 @@ func (h *Head) putChunks(r *http.Request, who caller) (api.None, error) {
 
 func (h *Head) commitUpload(r *http.Request, who caller) ([]api.Image, error) {
 	commit, err := decode[api.Commit](r)
+	if err == nil && commit.Desktop {
+		err = mayChangeDesktops(who)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -140,13 +178,12 @@ func (h *Head) commitUpload(r *http.Request, who caller) ([]api.Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	like := store.Build{UID: who.UID, User: owner.Name, Source: printable(commit.Source, maxSource)}
+	like := store.Build{UID: who.UID, User: owner.Name, Source: printable(commit.Source, maxSource), Desktop: commit.Desktop}
 	name, err := h.images.Commit(r.PathValue("upload"), like, commit.Shared, commit.Manifests...)
 	if err != nil {
 		return nil, badRequest(err)
 	}
-	h.copies.Push(imagesDir)()
-	return slices.DeleteFunc(h.listImages(who), func(image api.Image) bool { return image.Name != name || image.Retired }), nil
+	return h.publishImage(who, name), nil
 }
 
 func (h *Head) collectImages() {
@@ -163,6 +200,12 @@ func (h *Head) collectImages() {
 		needs := map[job.Digest]store.Need{}
 		// As a decision, so that it sees the submissions that are not yet on disk.
 		return needs, h.journal.Update(func(tx *journal.Tx) error {
+			for name, machine := range tx.Machines {
+				if machine.Session != nil {
+					needs[machine.Session.Build] = store.ForJobs
+				}
+				needs[h.roster.presence(name).seat.Build] = store.ForJobs
+			}
 			for j := range tx.Queue.Jobs() {
 				for _, build := range j.Spec.Builds {
 					if !j.State().Final() {

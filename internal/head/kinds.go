@@ -66,6 +66,9 @@ func (k kinds) describe(machine journal.Machine) scheduler.Node {
 		Resources: scheduler.Resources{CPUs: machine.Hardware.CPUs, Memory: machine.Hardware.Memory}, Features: own.Features,
 		Speed: k.speedOf(machine, condition.Throttling), Load: condition.Load, Priority: own.Priority,
 	}
+	if k.harvests(machine) {
+		node.Memory -= min(loginScreenMemory, node.Memory/2)
+	}
 	if images.Arch(machine.Hardware.Arch) != images.Native {
 		if node.Lacks = []job.Image{job.HostImage}; !k.foreignOnly {
 			node.Lacks = append(node.Lacks, job.DefaultImage)

@@ -76,6 +76,10 @@ func (k kinds) describeNode(machine journal.Machine) api.Node {
 	if address := cmp.Or(present.address, state.Leases[machine.MAC].Address); address.IsValid() {
 		node.Address = address.String()
 	}
+	var seated api.NodeState
+	if present.live() && node.Note == "" {
+		seated, node.Note = k.describeSeat(machine, present)
+	}
 	switch {
 	case state.Machines[machine.Name].Name == "":
 		node.State = api.Seen
@@ -83,6 +87,8 @@ func (k kinds) describeNode(machine journal.Machine) api.Node {
 		node.State = api.Booting
 	case present.live() && hardware.CPUs == 0: // its hello is not on disk yet
 		node.State = api.Booting
+	case seated != "":
+		node.State = seated
 	case present.live() && machine.Drained:
 		node.State = api.Drained
 	case present.live() && node.Jobs > 0:
@@ -204,7 +210,7 @@ func (p *planner) wakeByHand(machine journal.Machine) error {
 }
 
 func (h *Head) forget(tx *journal.Tx, machine journal.Machine) error {
-	if err := checkIdle(tx.State, machine); err != nil {
+	if err := h.checkIdle(tx.State, machine); err != nil {
 		return badRequest(err)
 	}
 	h.evict(tx, machine)
@@ -215,7 +221,10 @@ func (h *Head) forget(tx *journal.Tx, machine journal.Machine) error {
 	return nil
 }
 
-func checkIdle(state *journal.State, machine journal.Machine) error {
+func (h *Head) checkIdle(state *journal.State, machine journal.Machine) error {
+	if machine.Session != nil && h.roster.presence(machine.Name).live() {
+		return fmt.Errorf("%s is logged in at %s; wait until they have logged out", machine.Session.Owner.Name, machine.Name)
+	}
 	if state.Queue.Used(machine.Name).CPUs > 0 {
 		return fmt.Errorf("%s is running jobs; run `nightgrid node drain %[1]s` and wait for them, or cancel them", machine.Name)
 	}

@@ -77,6 +77,7 @@ func operations() map[string]operation {
 		"POST /v1/clock":                   takes[api.None, time.Time]("Vouch for the head's clock (administrators)"),
 		"GET /v1/images":                   gives[[]api.Image]("List the added images"),
 		"DELETE /v1/images/{image}":        gives[api.None]("Remove an image"),
+		"POST /v1/images/{image}/rollback": gives[[]api.Image]("Return a desktop to the image that it replaced (root)"),
 		"POST /v1/uploads":                 takes[api.NewImage, api.Upload]("Begin to add an image"),
 		"PUT /v1/uploads/{upload}":         takes[raw, api.None]("Send an image's chunks, as a CBOR sequence of byte strings"),
 		"POST /v1/uploads/{upload}":        takes[api.Commit, []api.Image]("Finish adding an image"),

@@ -217,6 +217,7 @@ func (h *Head) hear(p *peer, messages *bufio.Reader, log logKey) {
 		if err != nil || !h.roster.hear(p, message) {
 			return
 		}
+		h.hearSeat(p, message)
 		h.trends.Add(p.name, time.Now(), message.Vitals)
 		for _, line := range message.Log {
 			h.nodeLogs.add(log, stageAgent, line)

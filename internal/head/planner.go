@@ -136,6 +136,10 @@ func (p *planner) left(plan room.Plan) time.Duration {
 // forJobs is how long a job that starts now could run: zero for ever, or below zero not at all.
 func (p *planner) forJobs(machine journal.Machine) time.Duration {
 	switch plan := p.planOf(machine); {
+	case p.isTaken(machine):
+		return -1
+	case plan.Mode != room.Off && p.harvests(machine):
+		return 0
 	case plan.Mode != room.Grid:
 		return -1
 	case plan.Until.IsZero():
@@ -200,6 +204,9 @@ func (p *planner) orders(machine journal.Machine) link.Orders {
 		orders.Then = link.PowerOff
 	default:
 		orders.Wake = p.power.toWakeFor(machine.Name)
+	}
+	if p.isSeat(machine) {
+		return p.seatOrders(machine, orders)
 	}
 	return orders
 }

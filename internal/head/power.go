@@ -154,6 +154,7 @@ func (p *pass) move(machine journal.Machine, s *powerState) {
 	saidOff := present.farewell != nil && present.farewell.Exit == link.PowerOff && !boot.called.After(present.heard) && !s.desktop.time.After(present.heard)
 	switch {
 	case saidOff && time.Since(present.heard) < shutdownTime: // a packet now would be lost
+	case plan.Mode == room.Desktop && saidOff && present.heard.After(plan.Since) && p.isSeat(machine): // by its user
 	case plan.Mode == room.Desktop:
 		p.switchPlug(machine, s, plugOn)
 		forClass := plan.Lesson && p.now.Sub(plan.Since) < settings.Margin+lessonWakeFor || p.clockDoubt != "" && saidOff
@@ -214,7 +215,7 @@ func (p *pass) wakeForQueue() {
 
 // dismissIfIdle switches off only a PC that can be switched on again.
 func (p *pass) dismissIfIdle(machine journal.Machine, s *powerState, settings *config.Room) {
-	if s.idleSince.IsZero() || p.state.Queue.Used(machine.Name).CPUs > 0 {
+	if s.idleSince.IsZero() || p.state.Queue.Used(machine.Name).CPUs > 0 || p.isTaken(machine) || p.planOf(machine).Mode != room.Grid {
 		s.idleSince = time.Now()
 	}
 	wakes := machine.Hardware.Wakes && p.wakers[settings.Name] != machine.Name || len(settings.PowerCommand) > 0

@@ -230,6 +230,7 @@ func (p *planner) diagnoseRooms() (findings []api.Finding) {
 	}
 	for name, machines := range p.members() {
 		findings = append(findings, slices.DeleteFunc(p.roomFindings(name, machines), func(f api.Finding) bool { return f.Code == configRefused })...)
+		findings = append(findings, p.diagnoseSeats(name, machines)...)
 		settings, _ := p.Room(name)
 		if len(settings.PowerCommand) > 0 {
 			findings = append(findings, api.Finding{Code: "plugs-need-head", Severity: api.Note, Subject: string(name),

@@ -35,6 +35,7 @@ type presence struct {
 	doubted   bool           // its firmware has called since it was last heard
 	condition link.Condition
 	sleepers  []link.Sleeper
+	seat      link.SeatReport
 }
 
 func newRoster() *roster {
@@ -87,9 +88,10 @@ func (r *roster) hear(p *peer, message link.FromNode) bool {
 	if node == nil || node.peer != p {
 		return false
 	}
-	if !node.live() {
+	if !node.live() || node.seat != message.Seat {
 		r.changes.Add(1)
 	}
+	node.seat = message.Seat
 	if node.heard, node.doubted = time.Now(), false; message.Beat != 0 {
 		node.condition, node.sleepers = smoothed(node.condition, message.Condition), message.Sleepers
 	}

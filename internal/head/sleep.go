@@ -30,7 +30,7 @@ func (h *Head) orderSaves(tx *journal.Tx) {
 	p, current := h.planner(tx.State), map[job.Attempt]saveOrder{}
 	for _, name := range tx.Queue.BusyNodes() {
 		machine, present := tx.Machines[name], h.roster.presence(name)
-		if !present.live() || len(present.sleepers) == 0 {
+		if !present.live() || len(present.sleepers) == 0 || p.isTaken(machine) { // its jobs are frozen, or leave by themselves
 			continue
 		}
 		var leaves time.Time

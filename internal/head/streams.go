@@ -100,6 +100,8 @@ func (h *Head) prepareStream(ctx context.Context, p *peer, open link.Open) (serv
 		return func(stream net.Conn) { h.serveControl(p, stream) }, nil
 	case open.Purpose == link.Names:
 		return func(stream net.Conn) { h.serveName(ctx, stream) }, nil
+	case open.Purpose == link.Furnish, open.Purpose == link.Logins, open.Purpose == link.Home, open.Purpose == link.Image && open.Image == link.DesktopDrivers:
+		return h.prepareSeatStream(ctx, p, open)
 	case open.Purpose == link.Image && open.Image == job.DebianImage:
 		dir, _ := h.options.Cache.Debian(arch)
 		trees, _ := export.DebianRoot()

@@ -107,7 +107,9 @@ func (p *planner) absence(machine journal.Machine) (reason string, returns bool)
 	switch {
 	case machine.Drained:
 		return "drained", false
-	case plan.Mode != room.Grid:
+	case p.isTaken(machine):
+		return "someone is using it", returns
+	case plan.Mode != room.Grid && p.forJobs(machine) < 0:
 		return "its room is in " + string(plan.Mode) + " mode: " + plan.Why, returns && (plan.Why != room.ByHand || !plan.Until.IsZero())
 	case p.forJobs(machine) < 0:
 		return "its room is about to be needed", returns

@@ -30,6 +30,17 @@ type Machine struct {
 	TPM link.Fingerprint `cbor:"11,keyasint,omitzero"`
 	// Gateway boots it, if no head does.
 	Gateway job.HeadID `cbor:"12,keyasint,omitempty"`
+	Session *Session   `cbor:"13,keyasint,omitempty"`
+}
+
+// Session is someone who is logged in at a PC whose desktop comes from the head.
+type Session struct {
+	Serial uint64    `cbor:"1,keyasint"` // of the node's login
+	Owner  job.Owner `cbor:"2,keyasint"`
+	// Files names the records of its home, and Head has that. A guest has neither.
+	Files job.Attempt `cbor:"3,keyasint,omitzero"`
+	Head  job.HeadID  `cbor:"4,keyasint,omitempty"`
+	Build job.Digest  `cbor:"5,keyasint"` // of its desktop, which is kept for it
 }
 
 // Room is what the config does not say of one.

@@ -63,6 +63,9 @@ const (
 	Saves                      // SaveRequest and SaveReply, in turn
 	Calls                      // HTTP, from a job to the head's API
 	Steps                      // package line, between a step's launcher and its host
+	Furnish                    // Furniture, from the head
+	Logins                     // one Login and its Admission
+	Home                       // package files, for whoever is logged in
 )
 
 // Open starts a stream. The head refuses any attempt that is not current on
@@ -142,6 +145,7 @@ type FromNode struct {
 	Condition Condition     `cbor:"5,keyasint,omitzero"`  // with each Beat
 	Sleepers  []Sleeper     `cbor:"6,keyasint,omitempty"` // likewise
 	Vitals    Vitals        `cbor:"20,keyasint,omitzero"` // likewise
+	Seat      SeatReport    `cbor:"21,keyasint,omitzero"` // with every message
 }
 
 // Condition is what holds a node back.

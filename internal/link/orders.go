@@ -30,6 +30,7 @@ type Orders struct {
 	// Heads has an address of each, if there are several, and Term is the sender's if it leads.
 	Heads []string `cbor:"5,keyasint,omitempty"`
 	Term  uint64   `cbor:"6,keyasint,omitempty"`
+	Seat  *Seat    `cbor:"7,keyasint,omitempty"` // nil for a PC that has its own system
 }
 
 // Patience is how long a job that is told to go may take. A node that stays has no restart to be in time for.

@@ -13,11 +13,21 @@ import (
 // Keys notices any key or button, the power button too.
 type Keys struct {
 	Pressed chan struct{}
+	notices Input
 	reading sync.Map
 }
 
+// Input is what counts as a press.
+type Input uint8
+
+// The kinds of input.
+const (
+	OnlyKeys Input = iota
+	KeysAndMovement
+)
+
 // NewKeys hears nothing before Scan.
-func NewKeys() *Keys { return &Keys{Pressed: make(chan struct{}, 1)} }
+func NewKeys(notices Input) *Keys { return &Keys{notices: notices, Pressed: make(chan struct{}, 1)} }
 
 // Scan listens to the devices that have come since the last call.
 func (k *Keys) Scan() {
@@ -42,7 +52,8 @@ func (k *Keys) read(device string) {
 		Value      int32
 	}
 	for binary.Read(file, binary.NativeEndian, &event) == nil {
-		if event.Type == unix.EV_KEY && event.Value == 1 {
+		moved := event.Type == unix.EV_REL || event.Type == unix.EV_ABS
+		if event.Type == unix.EV_KEY && event.Value == 1 || moved && k.notices == KeysAndMovement {
 			select {
 			case k.Pressed <- struct{}{}:
 			default:
@@ -60,4 +71,16 @@ func Show(notice string) {
 		_, _ = screen.WriteString(clearAndHideCursor + "\x1b[1m" + text + "\x1b[0m")
 		screen.Close()
 	}
+}
+
+// TakeScreen returns to the text console, which an X server that was killed has left dark and locked.
+func TakeScreen() {
+	const setMode, text, activate, setSwitching = 0x4b3a, 0, 0x5606, 0x5602
+	screen, err := unix.Open("/dev/tty0", unix.O_WRONLY|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return
+	}
+	defer unix.Close(screen)
+	var automatic unix.Winsize // zeros, as many as a vt_mode has
+	_, _, _ = unix.IoctlSetInt(screen, setMode, text), unix.IoctlSetWinsize(screen, setSwitching, &automatic), unix.IoctlSetInt(screen, activate, 1)
 }

@@ -19,6 +19,7 @@ import (
 // Drivers loads the initramfs's modules for the devices that are present.
 type Drivers struct {
 	log    *slog.Logger
+	dir    string
 	index  drivers.Index
 	seen   map[string]bool // devices
 	loaded map[string]bool // false if the kernel would not have it
@@ -32,7 +33,11 @@ const modprobeSetting = "/proc/sys/kernel/modprobe"
 
 // RunModprobe is that program's main function.
 func RunModprobe() error {
-	d, err := readDrivers(slog.New(slog.DiscardHandler))
+	dir := drivers.Dir
+	if _, err := os.Lstat(desktopDrivers); err == nil {
+		dir = desktopDrivers + "/modules"
+	}
+	d, err := readDrivers(slog.New(slog.DiscardHandler), dir)
 	if err == nil {
 		name := os.Args[len(os.Args)-1]
 		d.Load(append(d.index.Matching(name), strings.ReplaceAll(name, "-", "_"))...)
@@ -45,12 +50,15 @@ func NewDrivers(log *slog.Logger) (*Drivers, error) {
 	if err := errors.Join(os.Symlink("/init", ModprobePath), os.WriteFile(modprobeSetting, []byte(ModprobePath), 0)); err != nil {
 		log.Warn("drivers cannot load one another", "error", err)
 	}
-	return readDrivers(log)
+	return readDrivers(log, drivers.Dir)
 }
 
-func readDrivers(log *slog.Logger) (*Drivers, error) {
-	d := &Drivers{log: log, seen: map[string]bool{}, loaded: map[string]bool{}}
-	encoded, err := os.ReadFile(drivers.IndexFile)
+func readDrivers(log *slog.Logger, dir string) (*Drivers, error) {
+	d := &Drivers{log: log, dir: dir, seen: map[string]bool{}, loaded: map[string]bool{}}
+	for _, name := range loadedModules() {
+		d.loaded[name] = true
+	}
+	encoded, err := os.ReadFile(path.Join(dir, drivers.IndexName))
 	if err == nil {
 		d.index, err = wire.Unmarshal[drivers.Index](encoded)
 	}
@@ -72,10 +80,20 @@ func (d *Drivers) Probe() {
 			}
 			d.seen[device] = true
 			if modalias := valueAfter(readText(device+"/uevent"), "MODALIAS", "="); modalias != "" {
-				d.Load(d.index.Matching(modalias)...)
+				d.loadFor(modalias)
 			}
 		}
 	}
+}
+
+func (d *Drivers) loadFor(modalias string) { d.Load(d.index.Matching(modalias)...) }
+
+func loadedModules() (names []string) {
+	for line := range strings.Lines(readText("/proc/modules")) {
+		names = append(names, strings.Fields(line)[0])
+	}
+	slices.Sort(names)
+	return names
 }
 
 // Load loads modules by name, after those that they need.
@@ -84,7 +102,7 @@ func (d *Drivers) Load(names ...string) {
 		if _, tried := d.loaded[module.Name]; tried {
 			continue
 		}
-		err := insert(path.Join(drivers.Dir, module.File))
+		err := insert(path.Join(d.dir, module.File))
 		d.loaded[module.Name] = err == nil || errors.Is(err, unix.EEXIST)
 		if !d.loaded[module.Name] && !errors.Is(err, unix.ENODEV) {
 			d.log.Warn("a driver did not load", "driver", module.Name, "error", err)
@@ -111,10 +129,7 @@ func insert(name string) error {
 // them will read again.
 func (d *Drivers) Finish() (inUse []string, err error) {
 	d.Probe()
-	for line := range strings.Lines(readText("/proc/modules")) {
-		inUse = append(inUse, strings.Fields(line)[0])
-	}
-	slices.Sort(inUse)
+	inUse = loadedModules()
 	needed := d.index.Subset(inUse...).Firmware()
 	for _, name := range d.index.Firmware() {
 		if !slices.Contains(needed, name) {

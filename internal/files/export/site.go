@@ -80,6 +80,9 @@ func (s *Site) system(dir string) bool {
 		files.WithinAny(dir, trees) && !files.Within(dir, "/run/media") || files.WithinAny(dir, s.Hidden)
 }
 
+// MayExport reports whether a desktop may have dir as its user's home.
+func (s *Site) MayExport(dir string) bool { return path.IsAbs(dir) && !s.system(dir) }
+
 // Exports works out which paths a job sees, or says why it cannot run as asked.
 func (s *Site) Exports(spec *job.Spec) ([]string, error) {
 	for _, name := range append([]string{spec.Dir}, spec.Mounts...) {
