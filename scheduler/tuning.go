@@ -1,6 +1,6 @@
 package scheduler
 
-// The policy's parameters. docs/scheduling.md says which logs they were chosen
+// The policy's parameters. docs/benchmarks.md says which logs they were chosen
 // on, and how to measure a change.
 
 // Predictions blend logarithms of run times, and these are the weights.
