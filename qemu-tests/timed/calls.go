@@ -32,6 +32,7 @@ func Calls() []Case {
 		call("GET /v1/history", "", "", ""),
 		call("GET /v1/images", "", "", ""),
 		call("DELETE /v1/images/{image}", "image=tree; nightgrid image add tree tree", "", ""),
+		call("POST /v1/images/{image}/rollback", "image=school", empty, ""),
 		call("POST /v1/inventory", "inventory 2$n > inventory.csv; as_json < inventory.csv > inventory.json", " -d @inventory.json", "nightgrid node forget $(cut -d, -f1 inventory.csv)"),
 		call("GET /v1/jobs", "", "", ""),
 		call("POST /v1/jobs", "", ` -d '{"command": ["true"], "dir": "/", "room": "lab-1"}'`, ""),

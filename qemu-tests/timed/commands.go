@@ -44,6 +44,7 @@ func Commands() []Case {
 		{Name: "image add", Line: "nightgrid image add tree tree", After: "nightgrid image remove tree"},
 		{Name: "image list", Line: "nightgrid image list"},
 		{Name: "image remove", Before: "nightgrid image add tree tree", Line: "nightgrid image remove tree"},
+		{Name: "image rollback", Line: "nightgrid image rollback school"},
 		{Name: "init", Line: "nightgrid init --config new.toml --interface classroom --zone UTC --hours 'Mon-Fri 8-18'", Once: true},
 		{Name: "job", Line: "nightgrid job $WAITING"},
 		{Name: "jobs", Line: "nightgrid jobs"},

@@ -19,6 +19,11 @@ for ((n = 0; n < 5 * SIZE; n++)); do
 	nightgrid image add image$n small
 	nightgrid token add laptop$n
 done
+mkdir -p small/usr/sbin small/usr/lib/systemd
+for version in 1 2; do
+	echo $version | tee small/usr/sbin/lightdm > small/usr/lib/systemd/systemd
+	nightgrid image add --desktop school small
+done
 
 python3 -c '
 import datetime, random, sys
