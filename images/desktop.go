@@ -36,7 +36,7 @@ func Desktop(ctx context.Context, arch Arch, packages []string, progress io.Writ
 		wanted = append(wanted, strings.Fields(xfce)...)
 	}
 	fmt.Fprintf(progress, "Installing a Debian 13 desktop for %s.\n", arch)
-	return stream(ctx, arch, append(wanted, packages...), progress, use, "--mode="+mode, "--variant=apt", "--customize-hook="+settleFonts)
+	return stream(ctx, arch, append(wanted, packages...), progress, use, "--mode="+mode, "--variant=apt", "--customize-hook="+settleFonts) //nolint:misspell // its spelling
 }
 
 func isSession(name string) bool {

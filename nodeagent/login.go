@@ -13,6 +13,10 @@ import (
 )
 
 func (s *showing) answer(ctx context.Context, call desk.Call) {
+	if isUnlocking := call.Hook == link.Authenticating && s.now().loggedIn; !call.FromRoot && !isUnlocking {
+		call.Answer(link.Admission{Refusal: "Only the login screen may ask that."})
+		return
+	}
 	switch call.Hook {
 	case link.Authenticating:
 		admission, home := s.logIn(ctx, call.Login)

@@ -154,7 +154,7 @@ func (p *pass) move(machine journal.Machine, s *powerState) {
 	saidOff := present.farewell != nil && present.farewell.Exit == link.PowerOff && !boot.called.After(present.heard) && !s.desktop.time.After(present.heard)
 	switch {
 	case saidOff && time.Since(present.heard) < shutdownTime: // a packet now would be lost
-	case plan.Mode == room.Desktop && saidOff && present.heard.After(plan.Since) && p.isSeat(machine): // by its user
+	case plan.Mode == room.Desktop && saidOff && plan.Lesson && present.heard.Sub(plan.Since) > 2*link.EvictLead && p.isSeat(machine): // by its user, and not for being idle
 	case plan.Mode == room.Desktop:
 		p.switchPlug(machine, s, plugOn)
 		forClass := plan.Lesson && p.now.Sub(plan.Since) < settings.Margin+lessonWakeFor || p.clockDoubt != "" && saidOff

@@ -54,7 +54,8 @@ type Desk struct {
 // Call is a hook that waits for its Answer.
 type Call struct {
 	request
-	conn *net.UnixConn
+	FromRoot bool // and not from a program of the user's
+	conn     *net.UnixConn
 }
 
 type request struct {
@@ -126,11 +127,21 @@ func (d *Desk) listen(calls chan<- Call) {
 			continue
 		}
 		select {
-		case calls <- Call{asked, conn}:
+		case calls <- Call{asked, isRoot(conn), conn}:
 		case <-d.Ended:
 			conn.Close()
 		}
 	}
+}
+
+func isRoot(conn *net.UnixConn) (root bool) {
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
+			root = err == nil && peer.Uid == 0
+		})
+	}
+	return root
 }
 
 // Wish is what the desktop that has Ended asked of the machine. The kernel turns a namespace's reboot into a signal.

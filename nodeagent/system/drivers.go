@@ -18,11 +18,12 @@ import (
 
 // Drivers loads the initramfs's modules for the devices that are present.
 type Drivers struct {
-	log    *slog.Logger
-	dir    string
-	index  drivers.Index
-	seen   map[string]bool // devices
-	loaded map[string]bool // false if the kernel would not have it
+	log             *slog.Logger
+	dir             string
+	index           drivers.Index
+	kernelArguments string
+	seen            map[string]bool // devices
+	loaded          map[string]bool // false if the kernel would not have it
 }
 
 // ModprobePath is the name under which the kernel runs the agent's program when
@@ -54,7 +55,7 @@ func NewDrivers(log *slog.Logger) (*Drivers, error) {
 }
 
 func readDrivers(log *slog.Logger, dir string) (*Drivers, error) {
-	d := &Drivers{log: log, dir: dir, seen: map[string]bool{}, loaded: map[string]bool{}}
+	d := &Drivers{log: log, dir: dir, kernelArguments: readText("/proc/cmdline"), seen: map[string]bool{}, loaded: map[string]bool{}}
 	for _, name := range loadedModules() {
 		d.loaded[name] = true
 	}
@@ -102,7 +103,7 @@ func (d *Drivers) Load(names ...string) {
 		if _, tried := d.loaded[module.Name]; tried {
 			continue
 		}
-		err := insert(path.Join(d.dir, module.File))
+		err := insert(path.Join(d.dir, module.File), optionsFor(module.Name, d.kernelArguments))
 		d.loaded[module.Name] = err == nil || errors.Is(err, unix.EEXIST)
 		if !d.loaded[module.Name] && !errors.Is(err, unix.ENODEV) {
 			d.log.Warn("a driver did not load", "driver", module.Name, "error", err)
@@ -110,9 +111,19 @@ func (d *Drivers) Load(names ...string) {
 	}
 }
 
+// optionsFor picks arguments such as i915.enable_psr=0, which the kernel applies only to what is built in.
+func optionsFor(module, kernelArguments string) (options string) {
+	for argument := range strings.FieldsSeq(kernelArguments) {
+		if name, option, found := strings.Cut(argument, "."); found && strings.ReplaceAll(name, "-", "_") == module {
+			options += option + " "
+		}
+	}
+	return options
+}
+
 // insert has the kernel decompress the module, which u-root's kmodule would do
 // with three decompressors of its own in every node's RAM.
-func insert(name string) error {
+func insert(name, options string) error {
 	file, err := os.Open(name)
 	if err != nil {
 		return err
@@ -122,7 +133,7 @@ func insert(name string) error {
 	if path.Ext(name) == ".ko" {
 		flags = 0
 	}
-	return unix.FinitModule(int(file.Fd()), "", flags)
+	return unix.FinitModule(int(file.Fd()), options, flags)
 }
 
 // Finish names the drivers in use, and frees for jobs the files that none of

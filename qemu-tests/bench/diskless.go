@@ -2,10 +2,12 @@ package main
 
 import (
 	"io"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -51,7 +53,8 @@ func desktopPCs(room *lab.Classroom) (pcs []*lab.PC) {
 
 func (b bench) diskless() {
 	lab.Accelerated() // its trial boot must not be timed
-	ours, theirs := b.ourDesktops(), b.nfsDesktops()
+	ours, offCPU := b.ourDesktops()
+	theirs := b.nfsDesktops()
 	heading("A diskless desktop", "NFS root")
 	ratio("Power-on to login screen, first PC", "s", ours.seconds[0], theirs.seconds[0], "1 x")
 	ratio("Power-on to login screen, later PCs", "s", median(ours.seconds[1:]), median(theirs.seconds[1:]), "1 x")
@@ -59,13 +62,16 @@ func (b bench) diskless() {
 	ratio("The head sends, each later PC", "MB", median(ours.megabytes[1:]), median(theirs.megabytes[1:]), "")
 	ratio("The head sends to 40, worked out from those", "MB", ours.forRoom(), theirs.forRoom(), "0.1 x")
 	ratio("RAM in use at the login screen", "MiB", median(ours.usedMiB), median(theirs.usedMiB), "")
+	heading("A key at the login screen", "Target")
+	ratio("Until its job has stopped, median", "ms", median(offCPU), 100, "1 x")
+	ratio("Until its job has stopped, worst", "ms", slices.Max(offCPU), 100, "1 x")
 }
 
-func (b bench) ourDesktops() (f desktopFigures) {
+func (b bench) ourDesktops() (f desktopFigures, offCPU []float64) {
 	room, done := b.room()
 	defer done()
 	must(room.WithDesktop(b.ctx, images.AMD64, os.Stderr))
-	must(room.StartHead(b.ctx, lab.Serial+"[[room]]\nname = 'lab'\nalways_free = true\ndesktop = 'school'\nharvest = true\n"+lab.Alone, lab.OwnNetwork("--enrol", "1h")...))
+	must(room.StartHead(b.ctx, lab.Serial+"[desktop]\nquiet_after = '10s'\n[[room]]\nname = 'lab'\nalways_free = true\ndesktop = 'school'\nharvest = true\n"+lab.Alone, lab.OwnNetwork("--enrol", "1h")...))
 	pcs := desktopPCs(room)
 	for _, pc := range pcs { // a known machine gets only the drivers that it needs
 		must(pc.PowerOn())
@@ -80,7 +86,35 @@ func (b bench) ourDesktops() (f desktopFigures) {
 		}
 		return system.Available(nightgrid(room, "run", "cat", "/proc/meminfo", "/proc/zoneinfo"))
 	})
-	return f
+	return f, keyToStop(room, pcs[len(pcs)-1])
+}
+
+// keyToStop has a job that keeps the CPU busy send a stream of packets, and times the last one after each key.
+func keyToStop(room *lab.Classroom, pc *lab.PC) (milliseconds []float64) {
+	var signs net.PacketConn
+	must(room.Do(func() (err error) {
+		signs, err = net.ListenUDP("udp4", &net.UDPAddr{IP: net.ParseIP(lab.HeadAddress), Port: 99})
+		return err
+	}))
+	defer signs.Close()
+	nightgrid(room, "submit", "--no-sleep", "bash", "-c", "while :; do echo; done > /dev/udp/"+lab.HeadAddress+"/99")
+	hear := func(within time.Duration) error {
+		must(signs.SetReadDeadline(time.Now().Add(within)))
+		_, _, err := signs.ReadFrom(make([]byte, 1))
+		return err
+	}
+	for range 5 {
+		must(hear(time.Minute))
+		for started := time.Now(); time.Since(started) < 2*time.Second; {
+			must(hear(time.Minute))
+		}
+		pressed, last := time.Now(), time.Now()
+		for get(pc.Monitor("sendkey shift")); hear(3*time.Second) == nil; {
+			last = time.Now()
+		}
+		milliseconds = append(milliseconds, 1000*last.Sub(pressed).Seconds())
+	}
+	return milliseconds
 }
 
 // nfsRoot has Debian's own initramfs mount the root by NFS 4 and lay RAM over it, as LTSP does.

@@ -61,7 +61,9 @@ func (n filesNode) localImport() float64 {
 
 // streams gives megabytes a second. A write ends when it is on the head's disk.
 func (n filesNode) streams(place string, megabytes int) (read, write float64) {
-	rate := func(line string) float64 { return float64(megabytes) * 1000 / n.milliseconds(fmt.Sprintf(stopwatch, line)) }
+	rate := func(line string) float64 {
+		return float64(megabytes) * 1000 / n.milliseconds(fmt.Sprintf(stopwatch, line))
+	}
 	file := n.Path(place + "/stream")
 	defer func() { must(os.Remove(file + ".out")) }()
 	read = medianOf(n.rounds, func() float64 {

@@ -12,6 +12,7 @@ import (
 	"nightgrid/internal/api"
 	"nightgrid/internal/lab"
 	"nightgrid/internal/lab/labtest"
+	"nightgrid/internal/link"
 )
 
 func devices() []string {
@@ -19,6 +20,7 @@ func devices() []string {
 }
 
 func TestDesktop(t *testing.T) {
+	t.Parallel()
 	s := newSchool(t, images.AMD64, "guests = true\n")
 	s.alice.Write(".ssh/key", "her key\n")
 	s.switchOn(lab.Model{Firmware: lab.UEFI, Extra: devices()})
@@ -40,7 +42,7 @@ func TestDesktop(t *testing.T) {
 	labtest.Equal(s.Room, "what has failed", alice.run("systemctl --failed --no-legend"), "")
 	s.Contains(alice.run("getent passwd alice"), "alice:*:")
 	alice.run("echo hers | tee /tmp/left /var/tmp/left /dev/shm/left; setsid -f sleep 4321 >&- 2>&-")
-	t.Log(alice.run("free -m; head -1 /proc/stat; cat /sys/fs/cgroup/cpu.stat; systemd-analyze blame | head -20"))
+	s.Contains(alice.run(link.HookPath+" "+string(link.Opened)+"; echo"), "Only the login screen")
 	usbStick(alice)
 	outlastsTheHead(alice)
 	alice.logOut()
@@ -65,7 +67,7 @@ func seesNothingOf(next terminal, home string) {
 }
 
 func usbStick(user terminal) {
-	user.root.Shell("truncate -s 16M stick; mformat -i stick -v STICK; echo carried | mcopy -i stick - ::note.txt")
+	user.root.Shell("mkfs.vfat -C -n STICK stick 16384; echo carried | mcopy -i stick - ::note.txt")
 	user.press("drive_add 0 if=none,id=stick,format=raw,file=" + user.root.Home + "/stick")
 	user.press("device_add usb-storage,drive=stick")
 	user.Contains(user.run("until [ -e /dev/disk/by-label/STICK ]; do sleep 1; done; sleep 5; udisksctl mount -b /dev/sda; cat /media/$USER/STICK/note.txt"), "carried")
@@ -91,4 +93,16 @@ func outlastsTheHead(alice terminal) {
 	}
 	labtest.Equal(s.Room, "the attempts of a job beside her", s.bob.Job(id).Attempts, 0)
 	s.bob.Run("cancel", id)
+}
+
+func TestARM64(t *testing.T) {
+	t.Parallel()
+	if !*withARM {
+		t.Skip("ARGS=-arm runs it; its image needs qemu-user-static, and twenty minutes")
+	}
+	s := newSchool(t, images.ARM64, "")
+	s.switchOn(lab.Model{Firmware: lab.ARM64, Extra: []string{"-device", "virtio-gpu-pci", "-device", "qemu-xhci", "-device", "usb-kbd"}})
+	s.untilLoginScreen()
+	labtest.Equal(s.Room, "the machine", s.logIn("alice", "Secret-alice").run("uname -m"), "aarch64\n")
+	labtest.Equal(s.Room, "the file that she typed", s.alice.Read("saved.txt"), "typed\n")
 }

@@ -37,6 +37,7 @@ for use in socket.socket.connect, socket.socket.bind:
 `
 
 func TestHarvest(t *testing.T) {
+	t.Parallel()
 	s := newSchool(t, images.AMD64, "harvest = true\n")
 	s.switchOn(lab.Model{Firmware: lab.SecureBoot, Extra: []string{"-device", "VGA"}})
 	s.untilLoginScreen()
@@ -73,6 +74,7 @@ func TestHarvest(t *testing.T) {
 
 // A room that does not harvest has its own disks too, which a desktop from the head must leave alone.
 func TestAKeyAtNightAndANewImage(t *testing.T) {
+	t.Parallel()
 	s := newSchool(t, images.AMD64, "")
 	s.root.Run("room", "set", "lab", "auto")
 	s.root.Shell("truncate -s 16M own; mformat -i own")

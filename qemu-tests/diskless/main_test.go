@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -20,8 +21,10 @@ import (
 )
 
 var (
-	programs string
-	pictures = flag.String("pictures", "", "keep screenshots in this directory")
+	programs  string
+	preparing sync.Mutex // the image is made once
+	withARM   = flag.Bool("arm", false, "also test a desktop for arm64")
+	pictures  = flag.String("pictures", "", "keep screenshots in this directory")
 )
 
 func TestMain(m *testing.M) { labtest.Main(m, labtest.Static, &programs, "nightgrid/cmd/...") }
@@ -43,7 +46,10 @@ func newSchool(t *testing.T, arch images.Arch, inRoom string) *school {
 	t.Helper()
 	r := labtest.New(t, programs)
 	s := &school{Room: r, root: r.Root(), alice: r.AddUser("alice"), bob: r.AddUser("bob")}
-	r.Must(r.WithDesktop(t.Context(), arch, os.Stderr))
+	preparing.Lock()
+	err := r.WithDesktop(t.Context(), arch, os.Stderr)
+	preparing.Unlock()
+	r.Must(err)
 	r.SetPasswords(map[string]string{"alice": "Secret-alice", "bob": "Secret-bob"})
 	r.Must(r.Do(func() (err error) {
 		s.terminals, err = new(net.ListenConfig).Listen(t.Context(), "tcp", lab.HeadAddress+":99")
@@ -64,7 +70,7 @@ func (s *school) switchOn(model lab.Model) {
 
 func (s *school) photograph(name string) {
 	if _, content, err := s.pc.Screen(); err == nil && *pictures != "" {
-		s.Must(os.WriteFile(filepath.Join(*pictures, name+".png"), content, 0o644))
+		s.Must(os.WriteFile(filepath.Join(*pictures, s.T.Name()+"-"+name+".png"), content, 0o644))
 	}
 }
 
