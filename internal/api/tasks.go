@@ -1,11 +1,7 @@
 package api
 
 import (
-	"bufio"
-	"cmp"
 	"context"
-	"encoding/json"
-	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
@@ -108,21 +104,4 @@ func (c *Client) Tasks(ctx context.Context, f TaskFilter) (tasks []*Task, err er
 		}
 	}
 	return tasks, err
-}
-
-// getList decodes while the head still writes.
-func getList[Row any](ctx context.Context, c *Client, path string) (list []*Row, err error) {
-	err = c.exchange(ctx, http.MethodGet, func() string { return path }, nil, func(r *http.Response) error {
-		rows := json.NewDecoder(bufio.NewReaderSize(r.Body, 64<<10))
-		_, err := rows.Token()
-		for list = []*Row{}; err == nil && rows.More(); {
-			list = append(list, new(Row))
-			err = rows.Decode(list[len(list)-1])
-		}
-		if _, end := rows.Token(); err != nil || end != nil {
-			return &cutOffError{cmp.Or(err, end)}
-		}
-		return nil
-	})
-	return list, err
 }

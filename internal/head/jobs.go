@@ -122,7 +122,7 @@ func (h *Head) listJobs(w http.ResponseWriter, r *http.Request, who caller) erro
 	for i := range found {
 		list[i] = found[i].row
 	}
-	writeList(w, list)
+	api.WriteList(w, list)
 	return nil
 }
 

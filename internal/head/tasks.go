@@ -1,9 +1,7 @@
 package head
 
 import (
-	"bufio"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -51,23 +49,9 @@ func (h *Head) listTasks(w http.ResponseWriter, r *http.Request, who caller) (er
 	}
 	if err == nil {
 		slices.SortStableFunc(l.rows, func(a, b *api.Task) int { return cmp.Compare(a.Job, b.Job) })
-		writeList(w, l.rows)
+		api.WriteList(w, l.rows)
 	}
 	return err
-}
-
-// writeList writes a row at a time, so that the caller can read meanwhile.
-func writeList[Row any](w http.ResponseWriter, list []*Row) {
-	out := bufio.NewWriterSize(w, 64<<10)
-	rows := json.NewEncoder(out)
-	_ = out.WriteByte('[') // these fail only if the caller has gone
-	for i, row := range list {
-		if i > 0 {
-			_ = out.WriteByte(',')
-		}
-		_, list[i] = rows.Encode(row), nil
-	}
-	_, _ = out.WriteByte(']'), out.Flush()
 }
 
 func (l *taskList) see(state *journal.State) {

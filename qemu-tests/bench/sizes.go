@@ -31,11 +31,12 @@ type site struct {
 
 func (b bench) site(size int) (site, func()) {
 	room, done := b.room()
-	config := "[[room]]\nname = 'spare'\nalways_free = true\n[[room]]\nname = 'empty'\nalways_free = true\n"
+	rooms := []string{"name = 'spare'\nalways_free = true", "name = 'empty'\nalways_free = true"}
 	for number := range size {
 		// Its lessons are days away, whenever this runs.
-		config += fmt.Sprintf("[[room]]\nname = 'lab-%d'\nzone = 'UTC'\nhours = ['%s 08:00-12:00, 13:00-16:00']\n", number+1, time.Now().UTC().AddDate(0, 0, 3).Format("Mon"))
+		rooms = append(rooms, fmt.Sprintf("name = 'lab-%d'\nzone = 'UTC'\nhours = ['%s 08:00-12:00, 13:00-16:00']", number+1, time.Now().UTC().AddDate(0, 0, 3).Format("Mon")))
 	}
+	config := "[[room]]\n" + strings.Join(rooms, "\n[[room]]\n") + "\n"
 	must(room.StartHead(b.ctx, config+lab.Alone, lab.OwnNetwork()...), os.Mkdir(room.Path("work"), 0o755))
 	get(room.Client.ConfirmClock(b.ctx))
 	s := site{b.ours(room), size}
