@@ -26,12 +26,12 @@ chmod 777 nfs work
 sync
 `
 
-// stopwatch prints the nanoseconds that a shell's line takes.
-const stopwatch = `s=$(date +%%s%%N); %s >&2; echo $(($(date +%%s%%N) - s))`
+// timedLine prints the nanoseconds that a shell's line takes.
+const timedLine = `s=$(date +%%s%%N); %s >&2; echo $(($(date +%%s%%N) - s))`
 
 // importFrom names the processor, since OpenBLAS takes QEMU's for an Opteron.
 func importFrom(dir string) string {
-	return fmt.Sprintf(stopwatch, fmt.Sprintf(`OPENBLAS_CORETYPE=Nehalem PYTHONHOME=%s %[1]s/ld.so --library-path %[1]s/libs %[1]s/bin/python3 -B -s -c 'import numpy, scipy.linalg'`, dir))
+	return fmt.Sprintf(timedLine, fmt.Sprintf(`OPENBLAS_CORETYPE=Nehalem PYTHONHOME=%s %[1]s/ld.so --library-path %[1]s/libs %[1]s/bin/python3 -B -s -c 'import numpy, scipy.linalg'`, dir))
 }
 
 // filesNode times jobs on the one node of a room.
@@ -62,7 +62,7 @@ func (n filesNode) localImport() float64 {
 // streams gives megabytes a second. A write ends when it is on the head's disk.
 func (n filesNode) streams(place string, megabytes int) (read, write float64) {
 	rate := func(line string) float64 {
-		return float64(megabytes) * 1000 / n.milliseconds(fmt.Sprintf(stopwatch, line))
+		return float64(megabytes) * 1000 / n.milliseconds(fmt.Sprintf(timedLine, line))
 	}
 	file := n.Path(place + "/stream")
 	defer func() { must(os.Remove(file + ".out")) }()
