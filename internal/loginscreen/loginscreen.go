@@ -51,10 +51,11 @@ auth required pam_permit.so
 
 // With no LightDM there is no way in, so the agent starts afresh.
 const withoutLightDM = `[Unit]
-FailureAction=exit-force
-SuccessAction=exit-force
+StartLimitIntervalSec=infinity
+StartLimitBurst=1
+StartLimitAction=exit-force
 [Service]
-Restart=no
+Restart=always
 `
 
 // The login screen needs no sound server, nor the rest of a user's services.
