@@ -37,7 +37,7 @@ func newSeat(ctx context.Context, n *node) *seat {
 }
 
 func (s *seat) obey(orders link.Orders) {
-	if s.update(func(state *seatState) { state.orders, state.notice = orders.Seat, orders.Notice }); orders.Seat != nil {
+	if s.update(func(state *seatState) { state.orders, state.notice = orders.Seat, orders.Notice }); orders.Seat != nil && s.booted() {
 		s.begin()
 	}
 }
