@@ -47,7 +47,7 @@ func TestDesktop(t *testing.T) {
 	outlastsTheHead(alice)
 	alice.logOut()
 
-	guest := s.logIn("guest", "")
+	guest := s.logIn("Guest", "") // as a directory service would, the head takes another spelling
 	seesNothingOf(guest, s.alice.Home)
 	guest.run("echo theirs > /tmp/left")
 	guest.logOut()

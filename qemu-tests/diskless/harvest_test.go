@@ -3,12 +3,14 @@ package diskless
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"nightgrid/images"
 	"nightgrid/internal/api"
 	"nightgrid/internal/job"
 	"nightgrid/internal/lab"
 	"nightgrid/internal/lab/labtest"
+	"nightgrid/internal/link"
 )
 
 // summer keeps its sum in memory only, and notes each time that it has stood still.
@@ -82,8 +84,14 @@ func TestAKeyAtNightAndANewImage(t *testing.T) {
 	s.Node(s.pc, api.Ready)
 	id := s.bob.Submit("--no-sleep", "sh", "-c", "echo up; sleep 3000")
 	s.bob.UntilPrinted(id, "up")
+	s.root.Run("room", "set", "lab", "desktop")
+	s.Until("the job to leave for the class", func() bool { return s.bob.Job(id).State == job.Pending })
+	s.untilNote("desktop is starting")
+	s.root.Run("room", "set", "lab", "auto")
 	s.Must(s.Configure(strings.Replace(config(""), "25s", "5m", 1)))
 	s.Until("the config", func() bool { return strings.Contains(s.Log("head"), "reloaded") })
+	s.Until("the job to run again", func() bool { return s.bob.Job(id).State == job.Running && s.Node(s.pc, api.Busy).Note == "" })
+	<-time.After(2 * link.Heartbeat) // for the node to hear of the config
 	s.press("sendkey spc")
 	s.Until("the job to leave", func() bool { return s.bob.Job(id).State == job.Pending })
 	s.untilLoginScreen()
@@ -92,19 +100,19 @@ func TestAKeyAtNightAndANewImage(t *testing.T) {
 	s.Contains(alice.run("busctl call org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager CanSuspend"), `"n`)
 
 	// Outside the classroom, which reaches no mirror.
-	output, err := s.Command("image", "add", "--desktop", "school", "apt:bc").CombinedOutput()
+	output, err := s.Command("image", "add", "--desktop", "school", "apt:firefox-esr").CombinedOutput()
 	if err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
-	labtest.Equal(s.Room, "bc in the session from before", alice.run("command -v bc"), "")
+	labtest.Equal(s.Room, "Firefox in the session from before", alice.run("command -v firefox-esr"), "")
 	alice.logOut()
 	alice = s.logIn("alice", "Secret-alice")
-	labtest.Equal(s.Room, "bc at the next login", alice.run("echo 6*7 | bc"), "42\n")
+	s.Contains(alice.run("firefox-esr --version"), "Mozilla Firefox")
 	alice.logOut()
 
 	s.root.Run("image", "rollback", "school")
 	s.untilNote("its desktop is starting")
 	s.untilLoginScreen()
-	labtest.Equal(s.Room, "bc after the rollback", s.logIn("alice", "Secret-alice").run("command -v bc"), "")
+	labtest.Equal(s.Room, "Firefox after the rollback", s.logIn("alice", "Secret-alice").run("command -v firefox-esr"), "")
 	labtest.Equal(s.Room, "its boots", strings.Count(s.pc.Console(), "network is up"), 1)
 }

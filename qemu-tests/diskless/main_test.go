@@ -134,7 +134,7 @@ type terminal struct {
 func (s *school) logIn(user, password string) terminal {
 	s.T.Helper()
 	s.typeLogin(user, password)
-	s.untilNote(user + " is logged in")
+	s.untilNote(strings.ToLower(user) + " is logged in")
 	s.untilShown("Xfce's panel", s.pc.ShowsPanel)
 	s.untilStill(8 * time.Second)
 	s.step("the desktop is drawn")
