@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"math"
@@ -91,7 +92,7 @@ func (b bench) schedulersParts() {
 				r := b.simulate("--sample", "--fail-every", "3d", "--load", load, "--seed", fmt.Sprint(seed), "--without", without)
 				response, utilisation, balance = response+r.MeanResponse/seeds, utilisation+r.Utilisation/seeds, balance+r.Balance/seeds
 			}
-			fmt.Printf("| %s | %s | %.1f min | %.1f %% | %.3f |\n", without, load, response/60, 100*utilisation, balance)
+			fmt.Printf("| %s | %s | %.1f min | %.1f %% | %.3f |\n", cmp.Or(without, "nothing"), load, response/60, 100*utilisation, balance)
 		}
 	}
 }
