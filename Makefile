@@ -21,13 +21,13 @@ AGAIN := $(CURDIR)/.tools/again
 DEMO_NEEDS := qemu-system-x86 ovmf ipxe-qemu mmdebstrap debian-archive-keyring
 QUICK_NEEDS := mmdebstrap debian-archive-keyring gcc libc6-dev python3 util-linux e2fsprogs bzip2 git rsync sqlite3 python3-pip r-base-core slapd nslcd libnss-ldapd curl iproute2
 TEST_NEEDS := $(DEMO_NEEDS) ncbi-blast+ cpio qemu-system-arm qemu-efi-aarch64 dnsmasq-base isc-dhcp-relay nftables ethtool iproute2 mtools e2fsprogs \
-	docker-registry nfs-ganesha nfs-ganesha-vfs python3-numpy xz-utils swtpm
+	docker-registry nfs-ganesha nfs-ganesha-vfs python3-numpy xz-utils swtpm pamtester
 BENCH_NEEDS := $(DEMO_NEEDS) busybox-static slurmctld slurmd slurm-client munge dnsmasq-base kea-dhcp4-server ethtool nbd-server e2fsprogs \
 	nfs-ganesha nfs-ganesha-vfs python3-numpy python3-scipy zstd openmpi-bin hpcc chromium curl mtools git
 COMPAT_NEEDS := $(DEMO_NEEDS) slurmctld slurmd slurm-client munge snakemake python3 nfs-ganesha nfs-ganesha-vfs
 MPI_NEEDS := gcc mpich libmpich-dev openmpi-bin libopenmpi-dev hpcc
 
-.PHONY: build demo test lint quick-test vm-test long-test compat-test mpi-test manual-test dashboard-test soak fuzz bench install dist dist-test
+.PHONY: build demo test lint quick-test vm-test long-test compat-test mpi-test manual-test desktop-test dashboard-test soak fuzz bench install dist dist-test
 
 build:
 	GOARCH=$(ARCH) $(STATIC) -o $(BIN)/ ./cmd/...
@@ -97,6 +97,13 @@ manual-test:
 	$(STATIC) -o .tools/programs/static/ ./cmd/nightgrid ./cmd/nightgrid-agent
 	$(SAY_SUDO)
 	$(call TEST) -count 1 -timeout 30m -run Manual ./cmd/nightgrid $(ARGS) -slow
+
+# With ARGS=-arm, also for arm64. PICTURES is as below.
+desktop-test: build
+	@scripts/need $(DEMO_NEEDS) pamtester mtools dosfstools python3 $(if $(findstring -arm,$(ARGS)),qemu-system-arm qemu-efi-aarch64 qemu-user-static arch-test)
+	install -D -t .tools/programs/static bin/nightgrid*
+	$(SAY_SUDO)
+	$(call TEST) -count 1 -timeout 70m -parallel 2 -v ./qemu-tests/diskless $(ARGS) -args -pictures '$(abspath $(PICTURES))'
 
 # With PICTURES=directory, it keeps a picture of each page.
 dashboard-test: build

@@ -29,7 +29,7 @@ const settleFonts = `chroot "$1" sh -c 'find /usr/share/fonts /usr/local/share/f
 func Desktop(ctx context.Context, arch Arch, packages []string, progress io.Writer, use func(io.Reader) error) error {
 	mode := installMode(ctx, arch)
 	if mode == "" {
-		return fmt.Errorf("a desktop's packages must run their scripts; run it with sudo, and for another architecture than %s install qemu-user-static first", Native)
+		return fmt.Errorf("a desktop's packages must run their scripts; run it with sudo, and for another architecture than %s install qemu-user-static and arch-test first", Native)
 	}
 	wanted := strings.Fields(desktopBase)
 	if !slices.ContainsFunc(packages, isSession) {

@@ -72,7 +72,8 @@ func runElsewhere() []struct{ page, start, by, file string } {
 		{"docs/install.md", "", "func TestInstalledFromThePackage(", installed},
 		{"docs/rooms.md", "nightgrid-desktop ", "func TestInstalledFromThePackage(", installed},
 		{"docs/rooms.md", "*/15 ", "func TestInstalledFromThePackage(", installed},
-		{"docs/desktop.md", "", "func TestDesktop(", "qemu-tests/diskless/*_test.go"},
+		{"docs/desktop.md", "sudo apt install pamtester", "$(DEMO_NEEDS) pamtester", "Makefile"},
+		{"docs/desktop.md", "sudo nightgrid image ", "func TestAKeyAtNightAndANewImage(", "qemu-tests/diskless/harvest_test.go"},
 	}
 }
 

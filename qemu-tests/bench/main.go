@@ -58,7 +58,7 @@ func (b bench) sections() []section {
 		{"boot", b.boot}, {"dhcp", b.dhcp}, {"tftp", b.tftp}, {"demo", b.demo},
 		{"jobs", b.jobs}, {"sbatch", b.sbatch}, {"queue", b.queue}, {"scale", b.scale}, {"steps", b.steps}, {"hpl", b.linpack},
 		{"schedules", b.schedules},
-		{"walk-in", b.walkIn}, {"images", b.images}, {"files", b.files}, {"nfs", b.nfs}, {"sleep", b.sleep}, {"failover", b.failover}, {"backup", b.backup},
+		{"diskless", b.diskless}, {"walk-in", b.walkIn}, {"images", b.images}, {"files", b.files}, {"nfs", b.nfs}, {"sleep", b.sleep}, {"failover", b.failover}, {"backup", b.backup},
 		{"sizes", b.sizes}, {"pages", b.pages},
 	}
 }

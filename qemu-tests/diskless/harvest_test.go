@@ -10,6 +10,7 @@ import (
 	"nightgrid/internal/job"
 	"nightgrid/internal/lab"
 	"nightgrid/internal/lab/labtest"
+	"nightgrid/internal/lab/manual"
 	"nightgrid/internal/link"
 )
 
@@ -74,6 +75,16 @@ func TestHarvest(t *testing.T) {
 	labtest.Equal(s.Room, "the boot id", bootID(), first)
 }
 
+// followManual runs a command outside the classroom, which reaches no mirror.
+func (s *school) followManual(start string) {
+	page, err := manual.Read("../../docs/desktop.md")
+	line, missing := page.Command(start)
+	s.Must(err, missing)
+	if output, err := s.Command(strings.Fields(strings.TrimPrefix(line, "sudo nightgrid"))...).CombinedOutput(); err != nil {
+		s.T.Fatalf("%s: %v: %s", line, err, output)
+	}
+}
+
 // A room that does not harvest has its own disks too, which a desktop from the head must leave alone.
 func TestAKeyAtNightAndANewImage(t *testing.T) {
 	t.Parallel()
@@ -99,18 +110,14 @@ func TestAKeyAtNightAndANewImage(t *testing.T) {
 	labtest.Equal(s.Room, "the disks that she sees", alice.run("ls /sys/block"), "")
 	s.Contains(alice.run("busctl call org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager CanSuspend"), `"n`)
 
-	// Outside the classroom, which reaches no mirror.
-	output, err := s.Command("image", "add", "--desktop", "school", "apt:firefox-esr").CombinedOutput()
-	if err != nil {
-		t.Fatalf("%v: %s", err, output)
-	}
+	s.followManual("sudo nightgrid image add")
 	labtest.Equal(s.Room, "Firefox in the session from before", alice.run("command -v firefox-esr"), "")
 	alice.logOut()
 	alice = s.logIn("alice", "Secret-alice")
 	s.Contains(alice.run("firefox-esr --version"), "Mozilla Firefox")
 	alice.logOut()
 
-	s.root.Run("image", "rollback", "school")
+	s.followManual("sudo nightgrid image rollback")
 	s.untilNote("its desktop is starting")
 	s.untilLoginScreen()
 	labtest.Equal(s.Room, "Firefox after the rollback", s.logIn("alice", "Secret-alice").run("command -v firefox-esr"), "")

@@ -79,9 +79,9 @@ func (s *school) press(line string) {
 	s.Must(err)
 }
 
-func (s *school) step(format string, args ...any) {
+func (s *school) step(what string) {
 	s.T.Helper()
-	s.T.Log(time.Now().Format(time.TimeOnly), fmt.Sprintf(format, args...))
+	s.T.Log(time.Now().Format(time.TimeOnly), what)
 }
 
 func (s *school) untilNote(note string) {
@@ -89,7 +89,7 @@ func (s *school) untilNote(note string) {
 	s.Until("the PC to be "+note, func() bool {
 		return strings.Contains(s.Node(s.pc, api.Desktop, api.Ready, api.Busy).Note, note)
 	})
-	s.step("%s", note)
+	s.step(note)
 }
 
 func (s *school) untilLoginScreen() {
