@@ -120,6 +120,7 @@ func keyToStop(room *lab.Classroom, pc *lab.PC) (milliseconds []float64) {
 // nfsRoot has Debian's own initramfs mount the root by NFS 4 and lay RAM over it, as LTSP does.
 const nfsRoot = `mountroot() {
 	configure_networking
+	modprobe nfs nfs4_unique_id="$(cat /proc/sys/kernel/random/uuid)" # or the server takes all PCs for one
 	modprobe nfsv4
 	mkdir /image /ram
 	mount -t nfs4 -o ro,vers=4.1,nocto,actimeo=3600,addr=` + lab.HeadAddress + ` ` + lab.NFSSource + ` /image
