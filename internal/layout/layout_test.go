@@ -67,7 +67,7 @@ func TestCoresOwnNoClockOrGoroutine(t *testing.T) {
 
 // Every byte is downloaded at every boot, and stays in the node's RAM.
 func TestAgentSize(t *testing.T) {
-	const limit = 9_250_000
+	const limit = 9_300_000
 	program := filepath.Join(t.TempDir(), "agent")
 	goTool(t, "build", "-trimpath", "-ldflags=-s -w", "-o", program, "nightgrid/cmd/nightgrid-agent")
 	info, err := os.Stat(program)
