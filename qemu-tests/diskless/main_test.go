@@ -151,7 +151,7 @@ func (s *school) logIn(user, password string) terminal {
 func (t terminal) run(script string) (output string) {
 	t.T.Helper()
 	_, err := fmt.Fprintf(t, "(%s) </dev/null; echo THE-END\n", script)
-	t.Must(err, t.SetDeadline(time.Now().Add(2*time.Minute)))
+	t.Must(err, t.SetReadDeadline(time.Now().Add(2*time.Minute)))
 	for t.lines.Scan() && t.lines.Text() != "THE-END" {
 		output += t.lines.Text() + "\n"
 	}
