@@ -76,8 +76,9 @@ func TestPromise6AFloodLeavesTheHeadServing(t *testing.T) {
 	request := fmt.Appendf(nil, "POST /v1/jobs HTTP/1.1\r\nHost: h\r\nAuthorization: Bearer %s\r\nContent-Length: %d\r\n\r\n{\"name\": \"", bobs, api.MaxRequest)
 	f.open(100, api.Protocol, append(request, bytes.Repeat([]byte("x"), 3_000_000)...))
 	// A stranger's connections last ten seconds, so a slow machine gets some more through.
-	if held := len(f.open(1000, api.Protocol, []byte("GET /"))); held < 100 || held > 600 {
-		t.Errorf("one stranger got %d connections, want about 256", held)
+	began := time.Now()
+	if held := len(f.open(1000, api.Protocol, []byte("GET /"))); held < 100 || held > 256*(2+int(time.Since(began)/(10*time.Second))) {
+		t.Errorf("one stranger got %d connections in %v, want about 256 for each ten seconds", held, time.Since(began))
 	}
 	labtest.Equal(r, "what another user's job prints", alice.Shell("NIGHTGRID_TOKEN="+alices+" "+r.Program+" run echo served"), "served\n")
 	// The race detector's own memory is most of this.
