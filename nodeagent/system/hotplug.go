@@ -1,7 +1,6 @@
 package system
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +10,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"nightgrid/nodeagent/sandbox"
 )
 
 // HotplugName is the name under which the agent's program loads a desktop's
@@ -28,7 +29,7 @@ func ServeDesktopDrivers(dir, outerPID string) error {
 		os.WriteFile("/sys/module/firmware_class/parameters/path", []byte(outside+"/firmware"), 0)); err != nil {
 		return fmt.Errorf("show the kernel the desktop's drivers: %w", err)
 	}
-	loader := &exec.Cmd{Path: "/init", Args: []string{HotplugName, dir + "/modules"}, Env: []string{"GOMAXPROCS=1", "GODEBUG=disablethp=1"}, Stderr: os.Stderr}
+	loader := &exec.Cmd{Path: "/init", Args: []string{HotplugName, dir + "/modules"}, Env: []string{"GOMAXPROCS=1", sandbox.SmallPages}, Stderr: os.Stderr}
 	said, err := loader.StdoutPipe()
 	if err == nil {
 		err = loader.Start()
@@ -66,7 +67,7 @@ func RunHotplug() error {
 			continue
 		}
 		fields := strings.ReplaceAll(string(event[:size]), "\x00", "\n")
-		if modalias := valueAfter(fields, "MODALIAS", "="); modalias != "" && bytes.HasPrefix(event, []byte("add@")) {
+		if modalias := valueAfter(fields, "MODALIAS", "="); modalias != "" && strings.HasPrefix(fields, "add@") {
 			d.loadFor(modalias)
 		}
 	}
