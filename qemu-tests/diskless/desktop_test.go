@@ -95,6 +95,17 @@ func outlastsTheHead(alice terminal) {
 	s.bob.Run("cancel", id)
 }
 
+func TestTheSitesKeyboard(t *testing.T) {
+	t.Parallel()
+	s := newSchool(t, images.AMD64, "")
+	s.Must(s.Configure(strings.Replace(config(""), "'us'", "'de'", 1)))
+	s.Until("the config", func() bool { return strings.Contains(s.Log("head"), "reloaded") })
+	s.switchOn(lab.Model{Firmware: lab.UEFI, Extra: devices()})
+	s.untilLoginScreen()
+	s.typeLogin("alice", "Secret/alice") // a German keyboard has its dash where a US one has the slash
+	s.untilNote("alice is logged in")
+}
+
 func TestARM64(t *testing.T) {
 	t.Parallel()
 	if !*withARM {
